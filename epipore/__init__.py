@@ -1,0 +1,1 @@
+"""epipore: RNA editing, modification and turnover analysis."""

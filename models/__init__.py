@@ -1,0 +1,1 @@
+"""The science: files in, tables out. Knows nothing of HTTP, SQL or Celery."""

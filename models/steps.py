@@ -1,0 +1,78 @@
+"""The unit of work that `epipore run` and the server's workers both execute.
+
+An analysis is a series of phases: each stage's plan, its shards, and last the assembly of the result.
+The steps of one phase are independent of each other.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from models.analysis import Kind
+from models.formats.detect import InputFile
+from models.job import Device, Job
+from models.request import request_from_json
+
+# Work is spread over processes, and results must not depend on a library's thread count.
+SINGLE_THREADED = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS"],
+    "1",
+)
+
+
+@dataclass(frozen=True)
+class Phase:
+    stage: str
+    function: str
+    action: Literal["single", "plan", "shards"]
+    gpu: bool = False
+
+
+def phases(kind: Kind) -> list[Phase]:
+    listed = []
+    for stage in kind.stages:
+        if stage.plan:
+            listed.append(Phase(stage.name, stage.plan, "plan"))
+        listed.append(Phase(stage.name, stage.run, "shards" if stage.plan else "single", stage.gpu))
+    return [*listed, Phase("assemble", "models.results:assemble", "single")]
+
+
+def locate(file: InputFile) -> list[str]:
+    return [str(file.path), file.name, file.format]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Plain JSON values only. `request` is `Request.to_json(locate)`; `finished` maps stages to folders."""
+
+    request: Mapping[str, Any]
+    phase: int
+    shard: Any
+    folder: str
+    finished: Mapping[str, Sequence[str]]
+    device: Device
+
+    def execute(self) -> list[Any] | None:
+        """Returns the shards, if this step is a plan."""
+        request = request_from_json(self.request, lambda file: InputFile(Path(file[0]), file[1], file[2]))
+        phase = phases(request.kind)[self.phase]
+        finished = {stage: [Path(folder) for folder in folders] for stage, folders in self.finished.items()}
+        job = Job(**vars(request), folder=Path(self.folder), finished=finished, device=self.device)
+        job.folder.mkdir(parents=True)
+        function = resolve_name(phase.function)
+        if phase.action == "plan":
+            return list(function(job))
+        function(job, *([self.shard] if phase.action == "shards" else []))
+        return None
+
+
+def cuda_is_available() -> bool:
+    """Asks the driver first, so that a machine without one never waits for torch."""
+    if not Path("/dev/nvidiactl").exists() and not Path("/dev/dxg").exists():
+        return False
+    import torch
+    from numba import cuda
+
+    return bool(torch.cuda.is_available() and cuda.is_available())
