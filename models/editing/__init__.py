@@ -1,0 +1,1 @@
+"""C-to-U editing from direct RNA reads."""

@@ -1,0 +1,148 @@
+"""The declaration of the `editing` kind."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from models.analysis import (
+    CHROM,
+    POSITION,
+    READ_ID,
+    SAMPLE,
+    STRAND,
+    Column,
+    Kind,
+    OutputFile,
+    Parameters,
+    Role,
+    Stage,
+    Table,
+)
+from models.formats.detect import ALIGNMENTS, ANNOTATIONS, TABLES
+
+
+class EditingParameters(Parameters):
+    method: Literal["mixture", "iforest", "iforest_plus"] = Field(
+        "mixture", description="mixture is epipore's method; the others are those of Fonzino et al. 2024."
+    )
+    min_depth: int = Field(10, ge=1, description="List sites with at least this many reads on their strand.")
+    min_mapping_quality: int = Field(0, ge=0, le=255, description="Leave out reads mapped less surely.")
+    min_probability: float = Field(
+        0.8, gt=0, lt=1, description="mixture calls a site from this probability of editing on."
+    )
+    min_level: float = Field(0.01, ge=0, lt=1, description="Call only sites edited above this level.")
+    reads: Literal["called", "candidates", "all", "none"] = Field(
+        "called",
+        description="The sites whose reads fill the table reads: those called, those with a U call, "
+        "all that are listed, or none.",
+    )
+    baseline_condition: str | None = Field(
+        None, description="The condition that the others are compared with; by default the sheet's first."
+    )
+
+
+CONDITION = Column("condition", "text", "The sample's condition in the sheet.")
+GENE_COLUMNS = (
+    Column("gene_id", "text", "The gene on the site's strand, from the annotation."),
+    Column("gene_name", "text", "That gene's name."),
+    Column("gene_region", "text", "The part of the gene that holds the site."),
+)
+
+SITES = Table(
+    "sites",
+    "Every reference C with enough reads, edited or not: a row per sample and site.",
+    (
+        SAMPLE,
+        CONDITION,
+        CHROM,
+        POSITION,
+        STRAND,
+        Column("context", "text", "The reference 5-mer around the site, on the RNA's strand."),
+        Column("depth", "integer", "Reads of the site's strand with a base there."),
+        Column("u_reads", "integer", "Reads that the alignment shows as U."),
+        Column("level", "real", "The estimated fraction of molecules that carry U."),
+        Column("low", "real", "Lower end of the level's 95% interval."),
+        Column("high", "real", "Upper end of the level's 95% interval."),
+        Column("probability", "real", "The probability that the site is edited (mixture only)."),
+        Column("called", "boolean", "Whether the site is edited and passes every filter."),
+        Column("filter", "text", "Why the site cannot be called: an exclude list, or edited_in_control."),
+        Column("control_status", "text", "edited, unedited or no_coverage in the control."),
+        Column("control_depth", "integer", "The control's depth."),
+        Column("control_level", "real", "The control's level."),
+        Column("replicates_covered", "integer", "Samples of this condition that list the site."),
+        Column("replicates_called", "integer", "Samples of this condition in which the site is called."),
+        *GENE_COLUMNS,
+        Column("motif_log_ratio", "real", "Log likelihood ratio of the motif against its background."),
+        Column("motif_p_value", "real", "The share of background sequences with at least that ratio."),
+        Column("motif_chi2_p_value", "real", "The paper's χ² p-value of the motif."),
+    ),
+)
+
+READS = Table(
+    "reads",
+    "A row per read over a called site; the parameter reads chooses other sites.",
+    (
+        SAMPLE,
+        READ_ID,
+        CHROM,
+        POSITION,
+        STRAND,
+        Column("base", "text", "What the alignment shows at the site: A, C, G, U, N or deletion."),
+        Column("probability", "real", "The probability that this molecule carries U, given the site's level."),
+    ),
+)
+
+DIFFERENCES = Table(
+    "differences",
+    "Each condition against the baseline, at the sites that are called in a sample of either.",
+    (
+        CHROM,
+        POSITION,
+        STRAND,
+        Column("baseline", "text", "The baseline condition."),
+        Column("condition", "text", "The condition compared with it."),
+        Column("baseline_level", "real", "The level over the baseline's replicates."),
+        Column("level", "real", "The level over the condition's replicates."),
+        Column("difference", "real", "level minus baseline_level."),
+        Column("low", "real", "Lower end of the difference's 95% interval."),
+        Column("high", "real", "Upper end of the difference's 95% interval."),
+        Column("p_value", "real", "Two-sided, with replicates as the unit."),
+        Column("fdr", "real", "Benjamini-Hochberg false discovery rate within the comparison."),
+        *GENE_COLUMNS,
+    ),
+)
+
+EDITING = Kind(
+    name="editing",
+    help="Find C-to-U editing sites in direct RNA reads and measure their levels.",
+    roles=(
+        Role("alignments", ALIGNMENTS, "Aligned reads with base qualities.", many=True, sample="sample"),
+        Role("reference", ("fasta",), "The FASTA that the reads are aligned to."),
+        Role(
+            "control",
+            ALIGNMENTS,
+            "Aligned reads without editing: a knock-out or in-vitro transcripts.",
+            required=False,
+            many=True,
+            sample="control",
+            column="alignments",
+        ),
+        Role(
+            "exclude",
+            ("vcf", "bcf", *TABLES),
+            "Known SNPs or m5C sites, as VCF, BED or a UCSC table.",
+            required=False,
+            many=True,
+        ),
+        Role("annotation", ANNOTATIONS, "Genes, as GTF or GFF3.", required=False),
+    ),
+    parameters=EditingParameters,
+    tables=(SITES, READS, DIFFERENCES),
+    files=(
+        OutputFile("sites.vcf", "The called sites, as VCF."),
+        OutputFile("sites.bed", "The called sites, as BED."),
+    ),
+    stages=(Stage("call", "models.editing.stages:call"),),
+    check="models.editing.check:check",
+    example="models.simulate.editing:example",
+)
