@@ -1,0 +1,261 @@
+"""A job's reference and alignments, as its later stages see them.
+
+A kind lists the stages of `models.formats.roles` first, plans its shards with `region_shards` or
+`read_shards`, and reads each with `fetch` or `records`. Contigs always go by the reference's names.
+"""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pysam
+
+from models.analysis import Parameters
+from models.errors import InputError
+from models.formats.alignments import FATES, fate, no_qualities, open_alignments, read_records
+from models.formats.bam_index import BamIndex
+from models.formats.detect import InputFile
+from models.formats.reference import Reference, open_reference
+from models.formats.roles import ALIGNMENTS_COLUMN, REFERENCE
+from models.formats.shards import Positions, cut_by_work, merge_intervals
+from models.job import Job
+
+RegionShard = list[int]  # start and end on the reference's axis
+ReadShard = list[list[int]]  # for each piece: the file's number, and two virtual offsets
+
+
+class Region(NamedTuple):
+    """0-based and half-open."""
+
+    chrom: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedBam:
+    """`contig_of` maps the header's contig numbers to the reference's, or to -1."""
+
+    name: str
+    sample: str
+    path: Path
+    index: BamIndex
+    contig_of: Positions
+    reference: Reference | None
+
+    @property
+    def aligned_bases(self) -> int:
+        return int(self.index.bases.sum())
+
+    def open(self) -> AbstractContextManager[pysam.AlignmentFile]:
+        return open_alignments(self.path, self.name)
+
+    @cached_property
+    def placed_runs(self) -> tuple[Positions, Positions, Positions]:
+        """The numbers, starts and ends of the runs with primary records, along the reference's axis."""
+        assert self.reference
+        runs = np.flatnonzero(self.index.tids >= 0)
+        origins = self.reference.origins[self.contig_of[self.index.tids[runs]]]
+        order = np.argsort(origins, kind="stable")
+        runs, origins = runs[order], origins[order]
+        return runs, origins + self.index.starts[runs], origins + self.index.ends[runs]
+
+    @cached_property
+    def _reach(self) -> Positions:
+        return np.maximum.accumulate(self.placed_runs[2])
+
+    def offset_ranges(self, regions: Sequence[Region]) -> list[tuple[int, int]]:
+        """Virtual offsets that hold each primary record over the regions once, and some other records."""
+        assert self.reference
+        if not regions:
+            return []
+        runs, starts, ends = self.placed_runs
+        low, high = on_axis(regions, self.reference)
+        near = np.arange(self._reach.searchsorted(low[0], "right"), starts.searchsorted(high[-1]))
+        next_region = np.minimum(high.searchsorted(starts[near], "right"), len(low) - 1)
+        wanted = runs[near[low[next_region] < ends[near]]]
+        if not len(wanted):
+            return []
+        opens = np.append(True, np.diff(wanted) != 1)
+        first, last = wanted[opens], wanted[np.append(opens[1:], True)]
+        return list(
+            zip(self.index.offsets[first].tolist(), self.index.offsets[last + 1].tolist(), strict=True)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    files: Sequence[PreparedBam]
+    optional_reference: Reference | None
+    need_qualities: bool
+
+    @property
+    def has_reference(self) -> bool:
+        return self.optional_reference is not None
+
+    @property
+    def reference(self) -> Reference:
+        assert self.optional_reference, "this job has no reference"
+        return self.optional_reference
+
+    def bams(self, sample: str) -> list[PreparedBam]:
+        return [bam for bam in self.files if bam.sample == sample]
+
+    def tally(self, sample: str) -> dict[str, int]:
+        """The sample's records, and how many met each fate."""
+        fates = Counter(dict.fromkeys(FATES, 0))
+        for bam in self.bams(sample):
+            fates.update(dict(zip(FATES, bam.index.fates.tolist(), strict=True)))
+        if not self.need_qualities:
+            fates["primary"] += fates["no_qualities"]
+            fates["no_qualities"] = 0
+        return {"records": fates.total(), **fates}
+
+    def tallies(self) -> dict[str, dict[str, int]]:
+        return {sample: self.tally(sample) for sample in dict.fromkeys(bam.sample for bam in self.files)}
+
+    @cached_property
+    def covered(self) -> tuple[Positions, Positions]:
+        """The starts and ends, on the reference's axis, of the stretches that any sample's reads span."""
+        return merge_intervals(*self._all_runs()[:2])
+
+    def region_shards(
+        self, bases_per_shard: int = 200_000_000, span_per_shard: int = 20_000_000
+    ) -> list[RegionShard]:
+        """Shards of aligned bases and of covered reference positions, which share one allowance."""
+        shards = [
+            list(pair) for pair in pairwise(cut_by_work(*self._all_runs(), bases_per_shard, span_per_shard))
+        ]
+        return [shard for shard in shards if len(self._covered_within(shard)[0])]
+
+    def regions(self, shard: RegionShard) -> list[Region]:
+        starts, ends = self._covered_within(shard)
+        contigs = self.reference.origins.searchsorted(starts, "right") - 1
+        origins = self.reference.origins[contigs]
+        chroms = (self.reference.names[contig] for contig in contigs.tolist())
+        return list(map(Region, chroms, (starts - origins).tolist(), (ends - origins).tolist()))
+
+    def fetch(self, sample: str, regions: Sequence[Region]) -> Iterator[tuple[str, pysam.AlignedSegment]]:
+        """Each primary record that overlaps the regions, which are disjoint and in the reference's order."""
+        names, origins = self.reference.names, self.reference.origins
+        low, high = (side.tolist() for side in on_axis(regions, self.reference))
+        for bam in self.bams(sample):
+            for record in _read_ranges(bam, bam.offset_ranges(regions)):
+                if fate(record, self.need_qualities) == "primary":
+                    contig = bam.contig_of[record.reference_id]
+                    origin = int(origins[contig])
+                    region = bisect_right(high, origin + record.reference_start)
+                    if region < len(low) and low[region] < origin + (record.reference_end or 0):
+                        yield names[contig], record
+
+    def read_shards(self, bases_per_shard: int = 20_000_000) -> list[ReadShard]:
+        """Shards that hold every record once, in the order of the files."""
+        total = sum(bam.aligned_bases for bam in self.files)
+        count = max(-(-total // bases_per_shard), 1)
+        shards: list[ReadShard] = [[] for _ in range(count)]
+        earlier = 0
+        for number, bam in enumerate(self.files):
+            before_run = earlier + np.cumsum(bam.index.bases) - bam.index.bases
+            shard_of_run = np.minimum(before_run // (total // count + 1), count - 1)
+            used, first_runs = np.unique(shard_of_run, return_index=True)
+            borders = bam.index.offsets[np.append(first_runs, -1)].tolist()
+            for shard, (start, end) in zip(used, pairwise(borders), strict=True):
+                shards[shard].append([number, start, end])
+            earlier += bam.aligned_bases
+        return [shard for shard in shards if shard]
+
+    def records(self, shard: ReadShard) -> Iterator[tuple[str, str | None, pysam.AlignedSegment]]:
+        """Each record of any fate, with its sample and its contig (None if the reference has none)."""
+        for number, start, end in shard:
+            bam = self.files[number]
+            for record in _read_ranges(bam, [(start, end)]):
+                if not self.has_reference or record.reference_id < 0:
+                    yield bam.sample, record.reference_name, record
+                else:
+                    contig = bam.contig_of[record.reference_id]
+                    yield bam.sample, self.reference.names[contig] if contig >= 0 else None, record
+
+    def _all_runs(self) -> tuple[Positions, Positions, Positions]:
+        return (
+            np.concatenate([bam.placed_runs[1] for bam in self.files]),
+            np.concatenate([bam.placed_runs[2] for bam in self.files]),
+            np.concatenate([bam.index.bases[bam.placed_runs[0]] for bam in self.files]),
+        )
+
+    def _covered_within(self, shard: RegionShard) -> tuple[Positions, Positions]:
+        starts, ends = self.covered
+        inside = slice(ends.searchsorted(shard[0], "right"), starts.searchsorted(shard[1]))
+        return np.maximum(starts[inside], shard[0]), np.minimum(ends[inside], shard[1])
+
+
+def open_inputs(job: Job[Parameters], need_qualities: bool = False) -> Inputs:
+    """With `need_qualities`, a read that has none is counted but not fetched."""
+    reference = job_reference(job)
+    folder_of = {
+        int(path.stem): folder for folder in job.shard_folders("alignments") for path in folder.glob("*.npz")
+    }
+    files = []
+    for number, (sample, file) in enumerate(alignment_files(job)):
+        files.append(open_prepared(file, sample, reference, *prepared_paths(folder_of[number], number)))
+        if need_qualities and not files[-1].index.fates[FATES.index("primary")]:
+            raise no_qualities(file.name)
+    _refuse_copies(files)
+    return Inputs(files, reference, need_qualities)
+
+
+def open_prepared(
+    file: InputFile, sample: str, reference: Reference | None, index_path: Path, copy_path: Path
+) -> PreparedBam:
+    path = copy_path if copy_path.exists() else file.path
+    return PreparedBam(file.name, sample, path, *BamIndex.load(index_path), reference)
+
+
+def job_reference(job: Job[Parameters]) -> Reference | None:
+    fasta = job.optional_file(REFERENCE.name)
+    return open_reference(fasta, job.stage_folder("reference")) if fasta else None
+
+
+def alignment_files(job: Job[Parameters]) -> list[tuple[str, InputFile]]:
+    return [(sample.name, file) for sample in job.samples for file in sample.files.get(ALIGNMENTS_COLUMN, ())]
+
+
+def prepared_paths(folder: Path, number: int) -> tuple[Path, Path]:
+    """Of a file's index, and of its rewritten copy if it needs one."""
+    return folder / f"{number}.npz", folder / f"{number}.bam"
+
+
+def on_axis(regions: Sequence[Region], reference: Reference) -> tuple[Positions, Positions]:
+    contigs = np.array([reference.index_of[region.chrom] for region in regions], np.int64)
+    bounds = np.array([region[1:] for region in regions], np.int64).reshape(-1, 2)
+    low, high = reference.origins[contigs] + np.clip(bounds.T, 0, reference.lengths[contigs])
+    return low, high
+
+
+def _read_ranges(bam: PreparedBam, ranges: Sequence[tuple[int, int]]) -> Iterator[pysam.AlignedSegment]:
+    with bam.open() as stream:
+        for start, end in ranges:
+            stream.seek(start)
+            yield from read_records(stream, bam.name, end)
+
+
+def _refuse_copies(files: Sequence[PreparedBam]) -> None:
+    """Two files of a sample with the same index and the same first read are one file under two names."""
+    seen: dict[tuple[str, bytes, bytes], PreparedBam] = {}
+    for bam in files:
+        twin = seen.setdefault((bam.sample, bam.index.fates.tobytes(), bam.index.bases.tobytes()), bam)
+        if twin is not bam and _first_read(twin) == _first_read(bam):
+            raise InputError(
+                f"{twin.name} and {bam.name} hold the same reads, which would count twice; keep one."
+            )
+
+
+def _first_read(bam: PreparedBam) -> str | None:
+    with bam.open() as stream:
+        return next(stream).query_name

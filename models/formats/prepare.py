@@ -1,0 +1,169 @@
+"""The stages that make a reference and alignments ready for `models.formats.inputs`.
+
+A BAM is used where it lies if its order will do. Anything else is rewritten into the stage's folder.
+"""
+
+import errno
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pysam
+
+from models.analysis import Parameters
+from models.errors import InputError
+from models.formats.agreement import check_bases, check_contigs
+from models.formats.alignments import fate, no_reads, open_alignments, quiet_htslib, read_records, unaligned
+from models.formats.bam_index import BamIndex, index_bam
+from models.formats.contigs import match_contigs
+from models.formats.cram import decode_cram
+from models.formats.detect import InputFile, damaged
+from models.formats.folders import BUNDLES, list_members
+from models.formats.inputs import alignment_files, job_reference, prepared_paths
+from models.formats.reference import MAX_FASTA_BYTES, Reference, build_reference
+from models.formats.roles import REFERENCE
+from models.job import Job
+
+_BYTES_PER_SHARD = 500 << 20
+_SORT_MEMORY = "400M"
+_COMPARED_RUNS = 150
+_COMPARED_PER_RUN = 2
+
+
+def prepare_reference(job: Job[Parameters]) -> None:
+    fasta = job.optional_file(REFERENCE.name)
+    if fasta and not build_reference(fasta, job.folder):
+        raise InputError(
+            f"{fasta.name} holds more than {MAX_FASTA_BYTES // 10**9} GB; give a smaller reference."
+        )
+
+
+def plan_files(job: Job[Parameters]) -> list[list[int]]:
+    """Each shard lists the numbers of its files."""
+    shards: list[list[int]] = []
+    size = _BYTES_PER_SHARD
+    for number, (_, file) in enumerate(alignment_files(job)):
+        if size >= _BYTES_PER_SHARD:
+            shards.append([])
+            size = 0
+        shards[-1].append(number)
+        size += file.path.stat().st_size
+    return shards
+
+
+def prepare_sorted(job: Job[Parameters], shard: list[int]) -> None:
+    _prepare_files(job, shard, need_order=True)
+
+
+def prepare_as_given(job: Job[Parameters], shard: list[int]) -> None:
+    _prepare_files(job, shard, need_order=False)
+
+
+def _prepare_files(job: Job[Parameters], numbers: list[int], need_order: bool) -> None:
+    files, reference = alignment_files(job), job_reference(job)
+    for number in numbers:
+        file = files[number][1]
+        index_path, copy_path = prepared_paths(job.folder, number)
+        if file.format not in BUNDLES:
+            prepare_file(file, reference, index_path, copy_path, need_order)
+            continue
+        with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
+            joined = _join_members(file, Path(scratch))
+            prepare_file(joined, reference, index_path, copy_path, need_order)
+            if not copy_path.exists():
+                joined.path.rename(copy_path)
+
+
+def _join_members(bundle: InputFile, scratch: Path) -> InputFile:
+    """MinKNOW writes a run as thousands of small BAMs with the same contigs."""
+    members = list_members(bundle, scratch / "members", ("bam",))
+    first_contigs = None
+    for member in members:
+        with open_alignments(member.path, member.name) as bam:
+            contigs = (bam.references, bam.lengths)
+        first_contigs = first_contigs or contigs
+        if contigs != first_contigs:
+            raise InputError(
+                f"{member.name} and {members[0].name} are aligned to different references; keep one kind."
+            )
+    joined = scratch / "joined.bam"
+    paths = [str(member.path) for member in members]
+    try:
+        with _samtools():
+            pysam.cat("--no-PG", "-o", str(joined), *paths, catch_stdout=False)
+    except pysam.SamtoolsError as error:
+        raise damaged(f"A BAM in {bundle.name}") from error
+    return InputFile(joined, bundle.name, "bam")
+
+
+def prepare_file(
+    file: InputFile, reference: Reference | None, index_path: Path, copy_path: Path, need_order: bool
+) -> None:
+    with open_alignments(file.path, file.name) as alignments:
+        header = alignments.references
+        seekable = alignments.is_bam and alignments.compression == "BGZF"
+    path = file.path
+    index = index_bam(path, file.name, need_order) if seekable else None
+    if index is None:
+        path = copy_path
+        _rewrite(file, reference, path, need_order)
+        index = index_bam(path, file.name, need_order)
+        assert index is not None
+    placed = index.tids >= 0
+    if not placed.any():
+        raise unaligned(file.name) if index.fates.any() else no_reads(file.name)
+    contig_of = match_contigs(header, reference.names) if reference else list(range(len(header)))
+    if reference:
+        ends = np.zeros(len(header), np.int64)
+        np.maximum.at(ends, index.tids[placed], index.ends[placed])
+        reach = dict(zip(np.flatnonzero(ends).tolist(), ends[ends > 0].tolist(), strict=True))
+        check_contigs(file.name, header, contig_of, reach, reference)
+        check_bases(file.name, _spread_records(path, file.name, index), contig_of, reference)
+    index.save(index_path, np.array(contig_of, np.int64))
+
+
+def _rewrite(file: InputFile, reference: Reference | None, path: Path, need_order: bool) -> None:
+    def convert(fasta: Path | None = None) -> None:
+        arguments = ["--no-PG", "-O", "bam,level=1", "-o", str(path), str(file.path)]
+        if fasta:
+            arguments[:0] = ["--reference", str(fasta), "--input-fmt-option", "decode_md=0"]
+        with _samtools():
+            if need_order:
+                pysam.sort("-m", _SORT_MEMORY, "-T", str(path), *arguments, catch_stdout=False)
+            else:
+                pysam.view(*arguments, catch_stdout=False)
+
+    try:
+        if file.format == "cram":
+            assert reference
+            decode_cram(file, reference, path.parent, convert)
+        else:
+            convert()
+    except pysam.SamtoolsError as error:
+        raise damaged(file.name) from error
+
+
+@contextmanager
+def _samtools() -> Iterator[None]:
+    """Keeps a full disk from passing for a fault of the user's file."""
+    try:
+        with quiet_htslib():
+            yield
+    except pysam.SamtoolsError as error:
+        if os.strerror(errno.ENOSPC) in str(error):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+        raise
+
+
+def _spread_records(path: Path, name: str, index: BamIndex) -> Iterator[pysam.AlignedSegment]:
+    """A few primary records from runs all through the file."""
+    runs = np.flatnonzero(index.tids >= 0)
+    with open_alignments(path, name) as bam:
+        for run in runs[:: 1 + len(runs) // _COMPARED_RUNS]:
+            bam.seek(index.offsets[run])
+            records = read_records(bam, name, end_offset=index.offsets[run + 1])
+            yield from islice((record for record in records if fate(record) == "primary"), _COMPARED_PER_RUN)
