@@ -7,11 +7,12 @@ A CRAM stores differences from the reference, so reads decoded against a wrong o
 Only checksums tell. htslib checks that of each slice, but a slice that mixes contigs has none.
 """
 
-import gzip
 import hashlib
 import os
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from pathlib import Path
+from typing import BinaryIO
 
 import pysam
 
@@ -24,25 +25,26 @@ from models.formats.reference import Reference
 
 _PIECE_BASES = 1 << 24
 _U_TO_T = bytes.maketrans(b"U", b"T")
-# The contig number -2 in a container's header, as ITF-8, after the four bytes of the container's length.
-_MIXED_CONTIGS = b"\xff\xff\xff\xff\x0e"
+_FILE_DEFINITION_BYTES = 26
+_MIXED_CONTIGS = 0x0FFFFFFF0E  # the contig number -2, as `_read_integer` returns it
 
 
 def decode_cram(file: InputFile, reference: Reference, folder: Path, decode: Callable[[Path], None]) -> None:
     """Call `decode` with the path of a FASTA that is safe to hand to samtools."""
     reach: dict[int, int] = {}
-    used = set()
+    used, unchecked = set(), set()
     with open_alignments(file.path, file.name) as cram:
         header = cram.references
         checksums = [line.get("M5", "").lower() for line in cram.header.to_dict().get("SQ", ())]
-        for record in read_records(cram, file.name):
+        for record, mixed in zip(read_records(cram, file.name), _in_mixed_slice(file.path), strict=False):
             used.add(record.reference_id)
-            if not record.flag & SKIPPED_FLAGS:
+            if not record.flag & SKIPPED_FLAGS and record.reference_id >= 0:
                 reach[record.reference_id] = max(reach.get(record.reference_id, 0), record.reference_end or 0)
+                if mixed and checksums[record.reference_id]:
+                    unchecked.add(record.reference_id)
     contig_of = match_contigs(header, reference.names)
     check_contigs(file.name, header, contig_of, reach, reference)
     chroms = [reference.names[own] if tid in used and own >= 0 else None for tid, own in enumerate(contig_of)]
-    unchecked = [tid for tid in _contigs_in_mixed_slices(file, folder) if tid in reach and checksums[tid]]
 
     fasta = folder / "cram.fa"
     # Checksums tell U from T, and either may have been in the FASTA that encoded the file.
@@ -67,15 +69,25 @@ def decode_cram(file: InputFile, reference: Reference, folder: Path, decode: Cal
     )
 
 
-def _contigs_in_mixed_slices(file: InputFile, folder: Path) -> set[int]:
-    index = folder / "cram.crai"
-    pysam.index(str(file.path), str(index))
-    with gzip.open(index) as lines, file.path.open("rb") as cram:
-        return {
-            int(tid)
-            for tid, _, _, container_offset, *_ in map(bytes.split, lines)
-            if os.pread(cram.fileno(), len(_MIXED_CONTIGS), int(container_offset) + 4) == _MIXED_CONTIGS
-        }
+def _in_mixed_slice(path: Path) -> Iterator[bool]:
+    """For each record in turn, from the containers' headers (CRAM 3 specification, section 7)."""
+    with path.open("rb") as cram:
+        checksum_bytes = 4 if cram.read(_FILE_DEFINITION_BYTES)[4] >= 3 else 0
+        while body_bytes := int.from_bytes(cram.read(4), "little"):
+            contig, _, _, records = (_read_integer(cram, 4) for _ in range(4))
+            for most_extra_bytes in (8, 8, 4):  # record counter, bases, blocks
+                _read_integer(cram, most_extra_bytes)
+            for _ in range(min(_read_integer(cram, 4), body_bytes)):  # landmarks
+                _read_integer(cram, 4)
+            cram.seek(checksum_bytes + body_bytes, os.SEEK_CUR)
+            yield from repeat(contig == _MIXED_CONTIGS, records)
+
+
+def _read_integer(cram: BinaryIO, most_extra_bytes: int) -> int:
+    """ITF-8 or LTF-8: the leading ones count the further bytes. Exact below 2**28."""
+    first = int.from_bytes(cram.read(1))
+    extra = min(8 - (first ^ 0xFF).bit_length(), most_extra_bytes)
+    return int.from_bytes(bytes([first & 0xFF >> extra]) + cram.read(extra))
 
 
 def _pieces(reference: Reference, chrom: str | None, translation: bytes | None) -> Iterator[bytes]:

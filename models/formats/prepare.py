@@ -80,7 +80,7 @@ def _prepare_files(job: Job[Parameters], numbers: list[int], need_order: bool) -
 
 def _join_members(bundle: InputFile, scratch: Path) -> InputFile:
     """MinKNOW writes a run as thousands of small BAMs with the same contigs."""
-    members = list_members(bundle, scratch / "members", ("bam",))
+    members = list_members(bundle, scratch / "members", ["bam"])
     first_contigs = None
     for member in members:
         with open_alignments(member.path, member.name) as bam:
