@@ -1,0 +1,1 @@
+"""Occupancy from a basecaller's own modification calls."""

@@ -1,0 +1,1 @@
+"""Pseudouridine (ψ): finding sites, and measuring their occupancy against standards."""

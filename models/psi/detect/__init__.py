@@ -1,0 +1,1 @@
+"""Candidate ψ sites from U-to-C miscalls."""

@@ -1,0 +1,82 @@
+"""The declaration of `psi-detect`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from models.analysis import CHROM, POSITION, SAMPLE, STRAND, Column, Kind, Parameters, Role, Stage, Table
+from models.formats.detect import ALIGNMENTS
+from models.formats.roles import REFERENCE, STAGES_BY_POSITION
+from models.sites.declarations import ANNOTATION, ANNOTATION_COLUMNS, EXCLUDE, SITE_STAGES
+from models.stats.columns import CONDITION
+
+
+class DetectParameters(Parameters):
+    method: Literal["beta_binomial", "psinanopore"] = Field(
+        "beta_binomial",
+        description="beta_binomial is epipore's test. psinanopore is that of Tavakoli et al. 2023, which "
+        "calls at p < 0.001 with no correction or least effect.",
+    )
+    min_depth: int = Field(2, ge=1, description="List sites with at least this many reads of U or C.")
+    min_base_quality: int = Field(0, ge=0, le=93, description="Leave out worse bases. PsiNanopore uses 13.")
+    min_mapping_quality: int = Field(
+        0, ge=0, le=255, description="Leave out reads mapped less surely. PsiNanopore uses 20."
+    )
+    max_fdr: float = Field(0.05, gt=0, lt=1, description="Call sites up to this false discovery rate.")
+    min_excess: float = Field(0.1, ge=0, lt=1, description="Call sites from this excess of C on.")
+
+
+SITES = Table(
+    "sites",
+    "Every reference U with enough reads: a row per sample and site.",
+    (
+        SAMPLE,
+        CONDITION,
+        CHROM,
+        POSITION,
+        STRAND,
+        Column("context", "text", "The reference 5-mer around the site, on the RNA's strand."),
+        Column("depth", "integer", "Reads of the site's strand that show U or C."),
+        *(
+            Column(f"{base.lower()}_reads", "integer", f"Reads that show {base}, on the RNA's strand.")
+            for base in "ACGU"
+        ),
+        Column("mismatch", "real", "C / (C + U). It marks a site, and is no measure of its occupancy."),
+        Column("expected", "real", "The mismatch of unmodified RNA, from the control and the 5-mer."),
+        Column("excess", "real", "The effect size: mismatch minus expected."),
+        Column("p_value", "real", "The chance of so many C in unmodified RNA."),
+        Column("fdr", "real", "Benjamini-Hochberg false discovery rate within the sample."),
+        Column("called", "boolean", "Whether the site passes max_fdr, min_excess and the exclude lists."),
+        Column("filter", "text", "The exclude list that holds the site."),
+        Column("control_depth", "integer", "The control's reads of U or C."),
+        Column("control_mismatch", "real", "The control's C / (C + U)."),
+        *ANNOTATION_COLUMNS,
+    ),
+)
+
+COUNT = Stage("count", "models.psi.detect.stages:count", plan="models.psi.detect.stages:plan_count")
+
+PSI_DETECT = Kind(
+    name="psi-detect",
+    help="Find candidate ψ sites, where reads show C for U more often than unmodified RNA does.",
+    roles=(
+        Role("alignments", ALIGNMENTS, "Aligned direct RNA reads.", many=True, sample="sample"),
+        REFERENCE,
+        Role(
+            "control",
+            ALIGNMENTS,
+            "Aligned reads without ψ: in-vitro transcripts or a knock-out.",
+            required=False,
+            many=True,
+            sample="control",
+            column="alignments",
+        ),
+        EXCLUDE,
+        ANNOTATION,
+    ),
+    parameters=DetectParameters,
+    tables=(SITES,),
+    stages=(*STAGES_BY_POSITION, *SITE_STAGES, COUNT, Stage("test", "models.psi.detect.stages:test")),
+    check="models.psi.detect.check:check",
+    example="models.simulate.psi:detect_example",
+)
