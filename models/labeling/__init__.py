@@ -1,0 +1,1 @@
+"""nano-ID: tell new RNA molecules from old ones by the analog that they carry."""

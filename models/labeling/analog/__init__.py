@@ -1,0 +1,1 @@
+"""How well a nucleoside analog shows in reads of fully substituted transcripts."""
