@@ -1,0 +1,186 @@
+"""A sample's reads over some regions, as batches of columns. Memory follows the batch, whatever the depth."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from models.formats.alignments import SKIPPED_FLAGS
+from models.formats.inputs import PreparedBam, Region
+from models.formats.reference import Reference
+from models.pileup.columns import (
+    NO_QUALITY,
+    PAGE_BASES,
+    PAGE_BITS,
+    REVERSE_FLAG,
+    A,
+    C,
+    Columns,
+    G,
+    N,
+    T,
+    measure_extents,
+    unfold,
+)
+from models.pileup.records import BATCH_BYTES, Records, join_records, read_records
+from models.pileup.sites import FLANK, key_contig, key_position, key_reverse, site_keys
+
+END_OF_READS = np.iinfo(np.int64).max
+_COMPLEMENT = np.array([T, G, C, A, N], np.uint8)
+
+
+class Batch(NamedTuple):
+    """`columns.visit_site` indexes the sorted `keys` and their `context`.
+
+    No later batch reaches a site whose key is below `frontier`. `owned` marks the reads that start in the
+    regions, which is true of each read in exactly one shard.
+    """
+
+    records: Records
+    owned: np.ndarray
+    columns: Columns
+    keys: np.ndarray
+    context: np.ndarray
+    frontier: int
+
+
+@dataclass
+class Pileup:
+    """The sites are the positions in `regions` whose reference base, on a read's strand, is one of `bases`.
+
+    `tally` counts the primary reads that start in the regions, as used or by why they are not.
+    """
+
+    bams: Sequence[PreparedBam]
+    reference: Reference
+    regions: Sequence[Region]
+    bases: Sequence[int] = (A, C, G, T)
+    min_mapping_quality: int = 0
+    need_qualities: bool = False
+    tally: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        contigs = np.array([self.reference.index_of[region.chrom] for region in self.regions], np.int64)
+        spans = np.array([(region.start, region.end) for region in self.regions], np.int64).reshape(-1, 2)
+        self._borders = site_keys(contigs[:, None], spans).ravel()
+
+    def __iter__(self) -> Iterator[Batch]:
+        for records, frontier in merge_records(self.bams, self.regions):
+            yield self._unfold(records, frontier)
+
+    def _inside(self, keys: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._borders, keys, "right") % 2 == 1
+
+    def _unfold(self, records: Records, frontier: int) -> Batch:
+        if self.need_qualities:
+            records = records.select(records.data[records.quality_starts] != NO_QUALITY)
+        core, extents = records.core, measure_extents(records)
+        first, last = site_keys(core["contig"], core["start"]), site_keys(core["contig"], extents.end)
+        owned = self._inside(first)
+        overlaps = owned | (
+            np.searchsorted(self._borders, first, "right") < np.searchsorted(self._borders, last)
+        )
+        # A CIGAR too long for its field is stored in a tag, and reads here as having no aligned base.
+        aligned = (extents.columns > 0) & (extents.query_length == core["length"])
+        confident = core["mapping_quality"] >= self.min_mapping_quality
+        self.tally["used"] += int(np.sum(owned & aligned & confident))
+        self.tally["low_mapping_quality"] += int(np.sum(owned & aligned & ~confident))
+        self.tally["no_aligned_bases"] += int(np.sum(owned & ~aligned))
+
+        kept = overlaps & aligned & confident
+        exons = kept[extents.exon_record]
+        exon_core, start, end = (
+            core[extents.exon_record[exons]],
+            extents.exon_start[exons],
+            extents.exon_end[exons],
+        )
+        pages, exon_rows = _pages_under(exon_core, start, end)
+        page_keys, padded = self._page_bases(pages)
+        row_bases = np.ascontiguousarray(padded[:, FLANK:-FLANK]).ravel()
+
+        rows = np.flatnonzero(np.isin(np.arange(N + 1), self.bases)[row_bases])
+        keys = page_keys[rows >> PAGE_BITS] + 2 * (rows % PAGE_BASES)
+        order = np.argsort(keys, kind="stable")
+        order = order[self._inside(keys[order])]
+        rows, keys = rows[order], keys[order]
+        row_sites = np.full(len(row_bases), -1, np.int32)
+        row_sites[rows] = np.arange(len(rows))
+        context = sliding_window_view(padded, 2 * FLANK + 1, axis=1)[rows >> PAGE_BITS, rows % PAGE_BASES]
+        context = np.where(key_reverse(keys)[:, None], context[:, ::-1], context)
+
+        records = records.select(kept)
+        columns = unfold(records, extents.columns[kept], exon_rows, row_bases, row_sites)
+        return Batch(records, owned[kept], columns, keys, context, frontier)
+
+    def _page_bases(self, pages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The key of each page's first base, and its bases with their flanks, complemented on the minus strand."""
+        lane, start = pages >> 32, (pages & 0xFFFFFFFF) << PAGE_BITS
+        keys = site_keys(lane >> 1, start, lane % 2 == 1)
+        firsts = np.flatnonzero(np.diff(pages, prepend=-2) != 1)
+        sizes = np.diff(firsts, append=len(pages))
+        runs = [
+            self.reference.codes(self.reference.names[contig], at - FLANK, at + size * PAGE_BASES + FLANK)
+            for contig, at, size in zip(
+                key_contig(keys[firsts]).tolist(),
+                key_position(keys[firsts]).tolist(),
+                sizes.tolist(),
+                strict=True,
+            )
+        ]
+        joined = np.concatenate([*runs, np.zeros(PAGE_BASES + 2 * FLANK, np.uint8)])
+        offsets = np.arange(len(pages)) * PAGE_BASES + np.repeat(np.arange(len(runs)), sizes) * 2 * FLANK
+        padded = sliding_window_view(joined, PAGE_BASES + 2 * FLANK)[offsets]
+        padded[key_reverse(keys)] = _COMPLEMENT[padded[key_reverse(keys)]]
+        return keys, padded
+
+
+def merge_records(bams: Sequence[PreparedBam], regions: Sequence[Region]) -> Iterator[tuple[Records, int]]:
+    """Primary records in and near the regions, with the key below which no later record starts.
+
+    Their `contig` counts the reference's contigs. The file that lags is always read next.
+    """
+    streams = [_primary_records(bam, regions, BATCH_BYTES // len(bams)) for bam in bams]
+    lagging = [(0, index) for index in range(len(streams))]
+    while lagging:
+        parts: list[Records] = []
+        size = 0
+        while lagging and size < BATCH_BYTES // 2:
+            _, index = heapq.heappop(lagging)
+            if (records := next(streams[index], None)) is not None:
+                parts.append(records)
+                size += len(records.data)
+                last = records.core[-1:]
+                heapq.heappush(lagging, (int(site_keys(last["contig"], last["start"])[0]), index))
+        if parts:
+            yield join_records(parts), lagging[0][0] if lagging else END_OF_READS
+
+
+def _primary_records(bam: PreparedBam, regions: Sequence[Region], batch_bytes: int) -> Iterator[Records]:
+    for records in read_records(bam.path, bam.name, bam.offset_ranges(regions), batch_bytes):
+        core = records.core
+        primary = records.select(
+            (core["flag"] & SKIPPED_FLAGS == 0)
+            & (core["contig"] >= 0)
+            & (core["length"] > 0)
+            & (core["operations"] > 0)
+        )
+        if len(primary.core):
+            primary.core["contig"] = bam.contig_of[primary.core["contig"]]
+            yield primary
+
+
+def _pages_under(core: np.ndarray, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted pages that exons touch, and the row of each exon's first base when those lie end to end.
+
+    Only covered pages take memory, so an intron costs nothing. Each strand of a contig has its own pages.
+    """
+    lane = (2 * core["contig"].astype(np.int64) + (core["flag"] & REVERSE_FLAG > 0)) << 32
+    first = lane | start >> PAGE_BITS
+    sizes = (np.maximum(end - 1, start) >> PAGE_BITS) - (start >> PAGE_BITS) + 1
+    pages = np.sort(np.repeat(first - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum()))
+    pages = pages[np.diff(pages, prepend=-1) > 0]
+    return pages, np.searchsorted(pages, first) * PAGE_BASES + start % PAGE_BASES
