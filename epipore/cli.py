@@ -5,21 +5,21 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from epipore.errors import CommandError
-
-if TYPE_CHECKING:
-    from models.analysis import Kind
+from models.catalog import DECLARATIONS
+from models.errors import InputError
 
 
 def main() -> None:
     """Exits with 1 for bad input or a failed analysis, and with 2 for misuse."""
-    from models.errors import InputError
-
     arguments = _parser().parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # unwinds, so scratch files go
     try:
+        if getattr(arguments, "parent", None):
+            from models.lifeline import exit_with_parent
+
+            exit_with_parent(arguments.parent)
         arguments.command(arguments)
     except (CommandError, InputError, OSError) as error:
         sys.exit(f"epipore: {error}")
@@ -32,10 +32,40 @@ def _parser() -> argparse.ArgumentParser:
         prog="epipore", description="RNA editing, modification and turnover analysis."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    run = commands.add_parser("run", help="run one analysis here, with no server")
-    run.set_defaults(command=_run)
-    run.add_argument("kind", metavar="KIND", help="the analysis; `epipore run KIND --help` lists its flags")
-    run.add_argument("flags", nargs=argparse.REMAINDER, metavar="...")
+
+    for name, command, help in (
+        ("run", _run, "run one analysis here, with no server"),
+        ("submit", _submit, "upload files to a server and run an analysis there"),
+    ):
+        analysis = commands.add_parser(name, help=help, description=help)
+        analysis.set_defaults(command=command)
+        analysis.add_argument("kind", choices=DECLARATIONS, metavar="KIND", help=", ".join(DECLARATIONS))
+        analysis.add_argument("flags", nargs=argparse.REMAINDER, metavar="...", help="see KIND --help")
+
+    serve = commands.add_parser("serve", help="migrate, then run the API and a worker")
+    serve.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    serve.add_argument("--port", type=int, default=8000, help="0 takes a free one; default: %(default)s")
+    serve.add_argument("--no-worker", action="store_true", help="leave the worker out")
+    worker = commands.add_parser("worker", help="run a worker for a server")
+    worker.add_argument("--queue", choices=["cpu", "gpu"], default="cpu")
+    worker.add_argument("--check", action="store_true", help="only test that a worker is alive on this host")
+    token = commands.add_parser("token", help="replace the administrator's token")
+    for each, command in ((serve, _serve), (worker, _work), (token, _replace_token)):
+        each.set_defaults(command=command)
+        each.add_argument(
+            "--data-dir", type=Path, metavar="DIR", help="default: $EPIPORE_DATA_DIR or epipore-data"
+        )
+    for each in (serve, worker):
+        each.add_argument(
+            "--concurrency", type=_positive, metavar="N", help="steps at a time; default: one per core"
+        )
+        each.add_argument("--parent", type=int, help=argparse.SUPPRESS)
+
+    demo = commands.add_parser("demo", help="serve, and send simulated examples through the API")
+    demo.set_defaults(command=_demo)
+    demo.add_argument("--data-dir", type=Path, metavar="DIR", help="default: a temporary folder")
+    demo.add_argument("--port", type=int, default=0, help="default: a free one")
+    demo.add_argument("--exit", action="store_true", help="stop afterwards, with status 0 if all succeeded")
     return parser
 
 
@@ -49,40 +79,76 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _kind_parser(command: str, name: str) -> tuple[argparse.ArgumentParser, "Kind"]:
-    from epipore.flags import add_kind_flags
-    from models.catalog import DECLARATIONS, load_kind
-
-    parser = argparse.ArgumentParser(
-        prog=f"epipore {command} {name}", allow_abbrev=False, usage="%(prog)s FLAGS"
-    )
-    if name not in DECLARATIONS:
-        parser.error(f"no such kind; choose from {', '.join(DECLARATIONS)}")
-    kind = load_kind(name)
-    parser.description = kind.help
-    add_kind_flags(parser, kind)
-    return parser, kind
-
-
 def _run(arguments: argparse.Namespace) -> None:
-    from epipore.flags import given_parameters, given_paths
-    from epipore.local import run_locally
-    from models.formats.detect import InputFile
-    from models.request import build_request
     from models.steps import SINGLE_THREADED
 
     os.environ.update(SINGLE_THREADED)
-    parser, kind = _kind_parser("run", arguments.kind)
+    from epipore.flags import KindParser
+    from epipore.local import run_locally
+
+    parser = KindParser("run", arguments.kind)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where the results go")
     parser.add_argument(
         "--threads", type=_positive, default=_usable_cores(), metavar="N", help="default: all cores"
     )
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     flags = parser.parse_args(arguments.flags)
-    paths, params = given_paths(parser, kind, flags), given_parameters(parser, kind, flags)
-    inputs = {role: [InputFile.from_path(path) for path in given] for role, given in paths.items()}
-    request = build_request(
-        kind, inputs, params, lambda cell: InputFile.from_path(paths["samples"][0].parent / cell)
-    )
-    run_locally(request, flags.out, flags.threads, flags.device)
+    run_locally(parser.request(flags), flags.out, flags.threads, flags.device)
     print(f"Results are in {flags.out}", file=sys.stderr)
+
+
+def _submit(arguments: argparse.Namespace) -> None:
+    from epipore.client import Client
+    from epipore.flags import KindParser
+    from epipore.remote import download_result, submit_request
+
+    parser = KindParser("submit", arguments.kind)
+    url = os.environ.get("EPIPORE_URL", "http://127.0.0.1:8000")
+    parser.add_argument("--url", default=url, help="default: $EPIPORE_URL or http://127.0.0.1:8000")
+    # A token given as an argument would show in every user's process list.
+    parser.add_argument(
+        "--token-file", type=Path, metavar="FILE", help="default: the token in $EPIPORE_TOKEN"
+    )
+    parser.add_argument("--project", help="an id or name; default: your own")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="wait, and download the results to here")
+    flags = parser.parse_args(arguments.flags)
+    token = (
+        flags.token_file.read_text() if flags.token_file else os.environ.get("EPIPORE_TOKEN", "")
+    ).strip()
+    if not (token and token.isascii() and token.isprintable()):
+        parser.error("set EPIPORE_TOKEN to your token, or give --token-file")
+    with Client(flags.url, token) as client:
+        analysis = submit_request(client, parser.request(flags), flags.project)
+        print(analysis["id"], flush=True)
+        if flags.out:
+            download_result(client, analysis["id"], flags.out)
+            print(f"Results are in {flags.out}", file=sys.stderr)
+
+
+def _serve(arguments: argparse.Namespace) -> None:
+    from epipore.serving import serve
+
+    slots = 0 if arguments.no_worker else arguments.concurrency or _usable_cores()
+    serve(arguments.data_dir, arguments.host, arguments.port, slots)
+
+
+def _work(arguments: argparse.Namespace) -> None:
+    from epipore.serving import check_worker, work
+
+    if arguments.check:
+        check_worker(arguments.data_dir)
+        return
+    slots = arguments.concurrency or (1 if arguments.queue == "gpu" else _usable_cores())
+    work(arguments.data_dir, arguments.queue, slots)
+
+
+def _replace_token(arguments: argparse.Namespace) -> None:
+    from epipore.serving import replace_token
+
+    replace_token(arguments.data_dir)
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    from epipore.demo import run_demo
+
+    run_demo(arguments.data_dir, arguments.port, keep_serving=not arguments.exit)

@@ -11,16 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from epipore.errors import CommandError
+from epipore.progress import progress_bar
 from models.analysis import Kind, Parameters
 from models.job import Device
 from models.lifeline import exit_with_parent
 from models.request import Request
 from models.steps import Step, cuda_is_available, locate, phases
-
-_BAR = "{desc:<12} {percentage:3.0f}%|{bar}| {elapsed}"
 
 
 def run_locally(request: Request[Parameters], out: Path, processes: int, device: str) -> None:
@@ -48,12 +45,9 @@ def _run_phases(request: Request[Parameters], scratch: Path, processes: int, gpu
     finished: dict[str, list[str]] = {}
     shards: list[Any] = []
     all_phases = phases(request.kind)
-    with (
-        _pool(processes) as pool,
-        tqdm(total=len(all_phases), bar_format=_BAR, disable=None, leave=False) as bar,
-    ):
+    with _pool(processes) as pool, progress_bar() as show_progress:
         for index, phase in enumerate(all_phases):
-            bar.set_description_str(phase.stage)
+            show_progress(phase.stage, index / len(all_phases))
             device = gpu_device if phase.gpu else "cpu"
             steps = [
                 Step(located, index, shard, str(scratch / f"{index}-{number}"), dict(finished), device)
@@ -63,7 +57,7 @@ def _run_phases(request: Request[Parameters], scratch: Path, processes: int, gpu
             spread = pool.map if processes > 1 and len(steps) > 1 and device == "cpu" else map
             for done, planned in enumerate(spread(Step.execute, steps), 1):
                 shards = json.loads(json.dumps(planned or []))  # as the server's database would return them
-                bar.update(index + done / len(steps) - bar.n)
+                show_progress(phase.stage, (index + done / len(steps)) / len(all_phases))
             if phase.action != "plan":
                 finished[phase.stage] = [step.folder for step in steps]
     return Path(steps[0].folder)

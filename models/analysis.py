@@ -61,6 +61,7 @@ class Column:
 
 # Tables with these names can be searched by region and by read.
 SAMPLE = Column("sample", "text", "The sample's name in the sheet, or its first file's name.")
+CONDITION = Column("condition", "text", "The sample's condition in the sheet.")
 READ_ID = Column("read_id", "text", "The read's name.")
 CHROM = Column("chrom", "text", "The contig, as the reference names it.")
 POSITION = Column("position", "integer", "1-based position on the contig.")

@@ -1,8 +1,12 @@
 """The list of analysis kinds."""
 
-from pkgutil import resolve_name
+from __future__ import annotations
 
-from models.analysis import Kind
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `epipore --help` lists the names without waiting for pydantic
+    from models.analysis import Kind
 
 DECLARATIONS = {
     "editing": "models.editing.kind:EDITING",
@@ -13,6 +17,18 @@ DECLARATIONS = {
     "psi-train": "models.psi.kind:PSI_TRAIN",
     "psi-quantify": "models.psi.kind:PSI_QUANTIFY",
     "modifications": "models.modifications.kind:MODIFICATIONS",
+    "label-train": "models.labeling.kind:LABEL_TRAIN",
+    "label": "models.labeling.kind:LABEL",
+    "analog": "models.labeling.analog.kind:ANALOG",
+    "isoforms": "models.isoforms.kind:ISOFORMS",
+    "kinetics": "models.kinetics.kind:KINETICS",
+    "kinetics-compare": "models.kinetics.kind:KINETICS_COMPARE",
+    "stability": "models.stability.kind:STABILITY",
+    "count": "models.counting.kind:COUNT",
+    "enrichment": "models.enrichment.kind:ENRICHMENT",
+    "cohort": "models.aging.kind:COHORT",
+    "clock-train": "models.aging.kind:CLOCK_TRAIN",
+    "clock": "models.aging.kind:CLOCK",
 }
 
 

@@ -17,6 +17,7 @@ Device = Literal["cpu", "cuda"]
 TABLES_FOLDER = "_tables"
 FILES_FOLDER = "_files"
 SUMMARY_FILE = "_summary.json"
+QUALITY_FILE = "_quality.jsonl"
 
 
 @dataclass(frozen=True)
@@ -64,4 +65,20 @@ class Job(Request[P]):
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         """Add keys to the analysis's summary, once per step. numpy values are welcome; NaN becomes null."""
-        (self.folder / SUMMARY_FILE).write_text(json.dumps(summary, default=lambda value: value.tolist()))
+        (self.folder / SUMMARY_FILE).write_text(_to_json(summary))
+
+    def write_quality(
+        self,
+        sample: str,
+        metrics: Mapping[str, Any],
+        warnings: Sequence[str] = (),
+        failures: Sequence[str] = (),
+    ) -> None:
+        """Add a few headline numbers to a sample's flat summary, with a sentence for each doubt or fault."""
+        entry = {"sample": sample, "metrics": metrics, "warnings": warnings, "failures": failures}
+        with (self.folder / QUALITY_FILE).open("a") as stream:
+            print(_to_json(entry), file=stream)
+
+
+def _to_json(value: Any) -> str:
+    return json.dumps(value, default=lambda numpy_value: numpy_value.tolist())

@@ -67,8 +67,9 @@ def build_request(
     """Check all that is cheap to check. `find_file` turns a cell of the sample sheet into a file."""
     inputs = {role: files for role, files in inputs.items() if files}
     samples = samples_from_inputs(kind, inputs)
-    for sheet in inputs.get(SAMPLE_SHEET.name, ()):
+    if kind.sample_roles and SAMPLE_SHEET.name in inputs:
         _check_files(SAMPLE_SHEET, inputs[SAMPLE_SHEET.name])
+        [sheet] = inputs[SAMPLE_SHEET.name]
         samples += read_sample_sheet(sheet, kind, find_file, taken_names={s.name for s in samples})
     shared = {
         role.name: inputs[role.name] for role in kind.input_roles if role.name in inputs and not role.sample

@@ -17,7 +17,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from models.analysis import Parameters, Table
-from models.job import FILES_FOLDER, SUMMARY_FILE, Job
+from models.job import FILES_FOLDER, QUALITY_FILE, SUMMARY_FILE, Job
+from models.quality import merge_quality
 from models.report import REPORT_FILE, render_report
 
 ARROW_TYPES = {"text": pa.string(), "integer": pa.int64(), "real": pa.float64(), "boolean": pa.bool_()}
@@ -67,12 +68,16 @@ def assemble(job: Job[Parameters]) -> None:
         for table in job.kind.tables
     }
     summary: dict[str, Any] = {}
+    quality: list[dict[str, Any]] = []
     for stage in job.kind.stages:
         for folder in job.shard_folders(stage.name):
             if (folder / SUMMARY_FILE).exists():
-                summary |= json.loads((folder / SUMMARY_FILE).read_text(), parse_constant=lambda _: None)
+                summary |= _from_json((folder / SUMMARY_FILE).read_text())
+            if (folder / QUALITY_FILE).exists():
+                quality += map(_from_json, (folder / QUALITY_FILE).read_text().splitlines())
             for file in (folder / FILES_FOLDER).glob("*"):
                 link_or_copy(file, files_folder / file.name)
+    summary["quality"] = merge_quality(quality)
     versions = {"python": platform.python_version()} | {name: version(name) for name in _RECORDED_PACKAGES}
     previews = {name: _preview(path) for name, path in paths.items()}
     report = render_report(job, summary, versions, row_counts, previews)
@@ -94,6 +99,10 @@ def link_or_copy(source: Path, target: Path) -> None:
         os.link(source, target)
     except OSError:
         shutil.copyfile(source, target)
+
+
+def _from_json(text: str) -> Any:
+    return json.loads(text, parse_constant=lambda _: None)
 
 
 def _join_parts(table: Table, parts: Sequence[Path], path: Path) -> int:

@@ -1,0 +1,1 @@
+"""Celery workers: they claim steps, supervise them, publish results and sweep up."""

@@ -1,0 +1,1 @@
+"""The database, the state of jobs, and the data folder."""

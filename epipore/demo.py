@@ -1,0 +1,113 @@
+"""`epipore demo`: each kind's simulated example goes through a real server and is shown beside its truth."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from epipore.client import Client, Json
+from epipore.errors import CommandError, ServerError
+from models.catalog import all_kinds
+from models.simulate.example import Example, Output
+
+
+def run_demo(data_dir: Path | None, port: int, keep_serving: bool) -> None:
+    with tempfile.TemporaryDirectory(prefix="epipore-demo-") as scratch:
+        is_temporary = data_dir is None
+        data_dir = (data_dir or Path(scratch, "data")).absolute()
+        with _server(data_dir, port, is_temporary) as (server, url):
+            token_file = data_dir / "admin-token"
+            with Client(url, token_file.read_text().strip()) as client:
+                route = _run_examples(client, Path(scratch))
+            print("\nTry this next:" if keep_serving else "\nWithout --exit, the server would stay up for:")
+            header = f"Authorization: Bearer $(cat {shlex.quote(str(token_file))})"
+            print(f'  curl -H "{header}" "{url}/api/v1{route}"')
+            if keep_serving:
+                print(f"\nThe API is described at {url}/docs. Ctrl-C stops the server.", flush=True)
+                server.wait()
+
+
+@contextmanager
+def _server(data_dir: Path, port: int, is_temporary: bool) -> Iterator[tuple[subprocess.Popen[str], str]]:
+    command = [sys.executable, "-P", "-m", "epipore", "serve", f"--data-dir={data_dir}", f"--port={port}"]
+    environment = {"EPIPORE_LOG_LEVEL": "warning", **os.environ}
+    if is_temporary:
+        # A lab's database must not learn of files that are about to vanish.
+        environment |= {"EPIPORE_DATABASE_URL": "", "EPIPORE_BROKER_URL": ""}
+    command.append(f"--parent={os.getpid()}")
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=environment, start_new_session=True
+    ) as server:
+        try:
+            assert server.stdout
+            announcement = server.stdout.readline()
+            if not announcement:
+                raise CommandError("The server did not start.")
+            print(announcement, end="", flush=True)
+            yield server, announcement.split()[-1]
+        finally:
+            server.terminate()
+
+
+def _run_examples(client: Client, scratch: Path) -> str:
+    """Returns a route to try. An example is submitted as soon as those that it builds on have ended."""
+    print(
+        "All data below is simulated. The first run also compiles code, which later runs reuse.", flush=True
+    )
+    examples: dict[str, Example] = {}
+    submitted: dict[str, Json] = {}
+    for kind in all_kinds():
+        folder = scratch / kind.name
+        folder.mkdir()
+        try:
+            example = examples[kind.name] = resolve_name(kind.example)(folder)
+        except ModuleNotFoundError as error:
+            print(f"\n{kind.name} is left out: it needs the optional package {error.name}.")
+            continue
+        inputs = {role: _file_id(client, source, submitted) for role, source in example.inputs.items()}
+        submitted[kind.name] = client.submit(kind.name, inputs, example.params)
+
+    failed = []
+    for name, analysis in submitted.items():
+        try:
+            client.wait(analysis["id"])
+            print(f"\n{name}: {examples[name].table}, beside the truth")
+            print(_compare(client, analysis["id"], examples[name]), flush=True)
+        except ServerError as error:
+            print(f"\n{name} failed: {error}", flush=True)
+            failed.append(name)
+    if failed:
+        raise CommandError(f"These examples failed: {', '.join(failed)}.")
+    first = next(iter(submitted))
+    return f"/analyses/{submitted[first]['id']}/tables/{examples[first].table}?limit=3"
+
+
+def _file_id(client: Client, source: Path | Output, submitted: Mapping[str, Json]) -> str:
+    if isinstance(source, Path):
+        return str(client.upload(source)["id"])
+    analysis = client.wait(submitted[source.kind]["id"])
+    return str({**analysis["tables"], **analysis["files"]}[source.name]["id"])
+
+
+def _compare(client: Client, analysis_id: str, example: Example) -> str:
+    lines = [[*example.truth[0], *example.shown]]
+    for truth in example.truth:
+        keys = {key: truth[key] for key in example.keys}
+        row = next(client.rows(analysis_id, example.table, limit=1, **keys), {})
+        lines.append([*map(_cell, truth.values()), *(_cell(row.get(column)) for column in example.shown)])
+    return _aligned(lines)
+
+
+def _cell(value: Any) -> str:
+    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _aligned(lines: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.rjust, line, widths)) for line in lines)

@@ -1,0 +1,130 @@
+"""`epipore serve`, `worker` and `token`."""
+
+import logging
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from pydantic import ValidationError
+from sqlalchemy.exc import OperationalError
+
+from app.errors import SetupError
+from app.settings import Settings
+from app.store.accounts import write_administrator_token
+from app.store.jobs import has_live_worker
+from app.store.schema import Queue
+from app.store.service import Service
+from epipore.errors import CommandError
+from models.steps import SINGLE_THREADED, cuda_is_available
+
+_WORKER_RESTART_S = 2
+_SHUTDOWN_S = 10
+
+
+@contextmanager
+def _service(data_dir: Path | None) -> Iterator[Service]:
+    """Turns what can be wrong with a set-up into a sentence."""
+    os.environ.update(SINGLE_THREADED)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    try:
+        settings = Settings(data_dir=data_dir) if data_dir else Settings()
+    except ValidationError as error:
+        faults = (f"EPIPORE_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
+        raise CommandError("; ".join(faults)) from None
+    for name in ("app", "workers", "uvicorn"):
+        logging.getLogger(name).setLevel(settings.log_level.upper())
+    try:
+        yield Service(settings)
+    except SetupError as error:
+        raise CommandError(str(error)) from None
+    except OperationalError as error:
+        cause = str(error.orig).splitlines()[0]
+        raise CommandError(f"The database cannot be opened ({cause}); check EPIPORE_DATABASE_URL.") from None
+
+
+def serve(data_dir: Path | None, host: str, port: int, worker_slots: int) -> None:
+    import uvicorn
+
+    from app.main import create_app, prepare
+
+    with _listen(host, port) as listener, _service(data_dir) as service:
+        prepare(service)
+        config = uvicorn.Config(
+            create_app(service), log_config=None, timeout_graceful_shutdown=_SHUTDOWN_S, ws="none"
+        )
+        with _worker_process(service, worker_slots) if worker_slots else nullcontext():
+            address = f"[{host}]" if ":" in host else host
+            print(f"epipore is serving at http://{address}:{listener.getsockname()[1]}", flush=True)
+            print(f"The administrator's token is in {service.folder.admin_token}", flush=True)
+            uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise CommandError(
+            f"Cannot listen on {host}:{port} ({error}); choose another --port or --host."
+        ) from None
+
+
+@contextmanager
+def _worker_process(service: Service, slots: int) -> Iterator[None]:
+    """A worker that is started again if it dies, and ends with this process."""
+    command = [sys.executable, "-P", "-m", "epipore", "worker", f"--data-dir={service.folder.root}"]
+    command += [f"--concurrency={slots}", f"--parent={os.getpid()}"]
+    stopping = threading.Event()
+
+    def keep_running() -> None:
+        while not stopping.is_set():
+            with subprocess.Popen(command, start_new_session=True) as worker:
+                while worker.poll() is None and not stopping.wait(0.2):
+                    pass
+                worker.terminate()
+                try:
+                    worker.wait(_SHUTDOWN_S)
+                except subprocess.TimeoutExpired:
+                    worker.kill()
+            stopping.wait(_WORKER_RESTART_S)
+
+    keeper = threading.Thread(target=keep_running, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        keeper.join()
+
+
+def work(data_dir: Path | None, queue: Queue, slots: int) -> None:
+    from workers.worker import Worker
+
+    if queue == "gpu" and not cuda_is_available():
+        raise CommandError(
+            "No CUDA device is usable here; install epipore[gpu], or leave GPU work to CPU workers."
+        )
+    with _service(data_dir) as service:
+        Worker(service, queue, slots).run()
+
+
+def check_worker(data_dir: Path | None) -> None:
+    with _service(data_dir) as service, service.sessions() as session:
+        if not has_live_worker(session, socket.gethostname()):
+            raise CommandError("No worker on this host has reached the database lately; see its log.")
+
+
+def replace_token(data_dir: Path | None) -> None:
+    from app.main import prepare
+
+    with _service(data_dir) as service:
+        if not service.folder.work.is_dir():
+            raise CommandError(f"{service.folder.root} is no epipore data folder; check --data-dir.")
+        prepare(service)
+        with service.sessions.begin() as session:
+            write_administrator_token(session, service.folder.admin_token)
+        print(f"The administrator's new token is in {service.folder.admin_token}")

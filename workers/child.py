@@ -1,0 +1,47 @@
+"""The process that runs the science: `python -P -m workers.child PARENT_PID`.
+
+It reads one step per line and answers with one line: `{"shards": ...}` or `{"error": ...}`.
+"""
+
+import errno
+import json
+import os
+import sys
+import traceback
+from typing import Any
+
+from models.errors import InputError
+from models.lifeline import exit_with_parent
+from models.steps import Step
+
+
+def serve_steps() -> None:
+    # Whatever a library prints must not land among the answers.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    for line in sys.stdin:
+        print(json.dumps(_answer(Step(**json.loads(line)))), file=answers, flush=True)
+
+
+def _answer(step: Step) -> dict[str, Any]:
+    try:
+        return {"shards": step.execute() or []}
+    except Exception as error:
+        return {"error": describe_failure(error)}
+
+
+def describe_failure(error: Exception) -> str:
+    """A sentence for the user. A traceback, with its paths, goes only to the worker's log."""
+    if isinstance(error, InputError):
+        return str(error)
+    traceback.print_exception(error)
+    if isinstance(error, MemoryError):
+        return "The worker ran out of memory; give it more, or a lower --concurrency."
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "The server's disk is full; ask its administrator to free space, then submit again."
+    return f"epipore failed with an unexpected {type(error).__name__}; the worker's log has the details."
+
+
+if __name__ == "__main__":
+    exit_with_parent(int(sys.argv[1]))
+    serve_steps()
