@@ -1,0 +1,1 @@
+"""Cohort analyses and the aging clock (Li et al. 2023)."""

@@ -1,0 +1,1 @@
+"""Fragments per gene, from alignments and an annotation."""
