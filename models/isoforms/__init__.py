@@ -1,0 +1,1 @@
+"""Isoforms from long reads, and the isoforms that each read fits."""

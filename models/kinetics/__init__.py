@@ -1,0 +1,1 @@
+"""Half-lives and synthesis rates from metabolically labelled reads."""

@@ -1,0 +1,1 @@
+"""What tells stable RNAs from unstable ones."""
