@@ -79,7 +79,7 @@ def predict(forward: OnRows, rows: np.ndarray, batch_size: int = 512) -> np.ndar
 
 
 def dense_network(input_count: int, widths: Sequence[int], dropout: float = 0.25) -> nn.Sequential:
-    """nano-ID's design: batch normalisation before each dense layer, ReLU and dropout between. Gives logits."""
+    """As in nano-ID: batch normalisation before each layer, ReLU and dropout between; logits out."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise([input_count, *widths]):
         layers += [nn.BatchNorm1d(inputs), nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout)]

@@ -1,0 +1,1 @@
+"""The features and network of Maier et al. 2020, kept so that published results can be reproduced."""
