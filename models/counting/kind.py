@@ -26,7 +26,7 @@ FATES = {
 class CountParameters(Parameters):
     strand: Literal["unstranded", "forward", "reverse"] = Field(
         "unstranded",
-        description="forward: the read, or first mate, has the RNA's strand (direct RNA). reverse: dUTP kits.",
+        description="forward: the first read has the strand of the RNA (direct RNA). reverse: dUTP kits.",
     )
     min_mapping_quality: int = Field(0, ge=0, le=255, description="One read of a fragment must reach this.")
     whole_pairs: bool = Field(

@@ -1,0 +1,180 @@
+"""Negative binomial dispersions by weighted empirical Bayes (McCarthy, Chen and Smyth 2012)."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import digamma, gammaln, polygamma
+
+from models.stats.negative_binomial import CountModel, Design, add_prior_count, gene_blocks
+
+_STEPS = np.arange(-10, 11)
+GRID = 0.1 * 2.0**_STEPS
+_START = 9  # the grid's 0.05, where the walk along it begins
+_MIN_TOTAL = 5
+_NO_COUNT = 1e-4
+
+
+class Dispersions(NamedTuple):
+    common: float
+    trend: np.ndarray
+    genewise: np.ndarray
+    prior_df: float
+    log2_cpm: np.ndarray
+
+
+def estimate_dispersions(counts: np.ndarray, design: np.ndarray, offsets: np.ndarray) -> Dispersions:
+    """Counts are libraries by genes, and there are more libraries than coefficients."""
+    used = counts.sum(0) >= _MIN_TOTAL
+    if not used.any():
+        used = ~used
+    informative = counts if used.all() else counts[:, used]
+    profile = profile_likelihood(informative, design, offsets)
+    common = float(best_dispersion(profile.values.sum(1, keepdims=True))[0])
+    log2_cpm = mean_log2_cpm(counts, offsets, common)
+    abundance = log2_cpm[used]
+    smooth = _smooth_over(abundance, profile.values)
+    trend = best_dispersion(smooth)
+
+    deviance = CountModel.fit(informative, design, offsets, trend, profile.coefficients).deviance
+    prior_df = _prior_df(deviance, profile.residual_df, abundance)
+    weight = min(prior_df / (len(design) - design.shape[1]), 1e6)
+    by_gene = np.full((2, len(used)), trend[abundance.argmin()])
+    by_gene[:, used] = trend, best_dispersion(profile.values + weight * smooth)
+    return Dispersions(common, by_gene[0], by_gene[1], prior_df, log2_cpm)
+
+
+def mean_log2_cpm(counts: np.ndarray, offsets: np.ndarray, dispersion: float) -> np.ndarray:
+    counts, offsets = add_prior_count(counts, offsets, 2)
+    start = np.log(np.exp(-offsets) @ counts / len(counts))[None]
+    model = CountModel.fit(counts, np.ones((len(counts), 1)), offsets, dispersion, start)
+    return (model.coefficients[0] + np.log(1e6)) / np.log(2)
+
+
+class Profile(NamedTuple):
+    """The Cox-Reid adjusted likelihood, `GRID` by genes, up to a constant per gene."""
+
+    values: np.ndarray
+    coefficients: np.ndarray
+    residual_df: np.ndarray
+
+
+def profile_likelihood(counts: np.ndarray, design: np.ndarray, offsets: np.ndarray) -> Profile:
+    first = CountModel.fit(counts, design, offsets, GRID[_START]).coefficients
+    solver = Design(design)
+    values = _gamma_terms(counts)
+    residual_df = np.empty(counts.shape[1], int)
+    for genes in gene_blocks(counts):
+        block = np.ascontiguousarray(counts[:, genes], float)
+        # A condition without counts says nothing of the dispersion. This offset gives it no weight.
+        silent = (block < _NO_COUNT) & (design @ first[:, genes] + offsets[:, None] < np.log(_NO_COUNT))
+        shift = np.where(silent, -1000, offsets[:, None]) if silent.any() else offsets[:, None]
+        residual_df[genes] = (~silent).sum(0) - solver.information(1.0 - silent).rank
+        for walk in (range(_START, len(GRID)), range(_START - 1, -1, -1)):
+            latest = earlier = first[:, genes]
+            for index in walk:
+                dispersion = GRID[index]
+                guess = latest + 0.7 * (latest - earlier)
+                by_gene = np.full(block.shape[1], dispersion)
+                earlier, latest = latest, solver.maximize(block, shift, by_gene, guess, tolerance=0.03)
+                values[index, genes] += _adjusted_likelihood(
+                    solver, block, design @ latest + shift, dispersion
+                )
+    return Profile(values, first, residual_df)
+
+
+def _adjusted_likelihood(
+    solver: Design, counts: np.ndarray, log_means: np.ndarray, dispersion: float
+) -> np.ndarray:
+    means = np.exp(log_means)
+    spread = 1 + dispersion * means
+    log_spread = np.log(spread)
+    likelihood = np.einsum("lg,lg->g", counts, log_means - log_spread) - log_spread.sum(0) / dispersion
+    return likelihood - solver.information(means / spread).log_determinant / 2
+
+
+def _gamma_terms(counts: np.ndarray) -> np.ndarray:
+    """The terms of the likelihood that no mean enters. Counts repeat, so each value is worked out once."""
+    distinct, places = np.unique(counts, return_inverse=True)
+    places = places.reshape(counts.shape)
+    terms = np.empty((len(GRID), counts.shape[1]))
+    for index, dispersion in enumerate(GRID):
+        table = gammaln(distinct + 1 / dispersion) - gammaln(1 / dispersion) + distinct * np.log(dispersion)
+        terms[index] = sum(table[library] for library in places)
+    return terms
+
+
+def best_dispersion(likelihoods: np.ndarray) -> np.ndarray:
+    """The top of a cubic spline through each column, on either side of its highest grid point."""
+    genes = np.arange(likelihoods.shape[1])
+    top = likelihoods.argmax(0)
+    heights = likelihoods - likelihoods[top, genes]
+    curvature = _spline_curvature() @ heights
+    best, best_height = top.astype(float), np.zeros(len(genes))
+    for left in (np.maximum(top - 1, 0), np.minimum(top, len(GRID) - 2)):
+        c, d = curvature[left, genes] / 2, (curvature[left + 1, genes] - curvature[left, genes]) / 6
+        b = heights[left + 1, genes] - heights[left, genes] - c - d
+        with np.errstate(invalid="ignore", divide="ignore"):
+            peak = b / (np.sqrt(c * c - 3 * b * d) - c)
+            height = heights[left, genes] + peak * (b + peak * (c + peak * d))
+        better = (peak > 0) & (peak < 1) & (height > best_height)
+        best, best_height = np.where(better, left + peak, best), np.where(better, height, best_height)
+    return GRID[0] * 2**best
+
+
+def _spline_curvature() -> np.ndarray:
+    """Maps heights to second derivatives. At each end the third follows the cubic through four points."""
+    size = len(GRID)
+    identity = np.eye(size)
+    system = 4 * identity + np.eye(size, k=1) + np.eye(size, k=-1)
+    system[[0, -1]] = np.diff(identity, axis=0)[[0, -1]]
+    third = np.diff(identity, 3, axis=0)
+    return np.linalg.solve(system, np.vstack([third[0], 6 * np.diff(identity, 2, axis=0), third[-1]]))
+
+
+def _smooth_over(abundance: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Tricube local means, interpolated between knots that lie closer than their windows (Loader 1999)."""
+    genes = len(abundance)
+    span = min(0.25 + 0.75 * np.sqrt(50 / genes), 1)
+    neighbours = max(int(genes * span + 1e-12), 1)
+
+    def window(centre: float) -> float:
+        return max(np.partition(np.abs(abundance - centre), neighbours - 1)[neighbours - 1], 1e-3)
+
+    def knots_between(low: float, high: float) -> list[float]:
+        if high - low <= 0.8 * min(window(low), window(high)):
+            return []
+        middle = (low + high) / 2
+        return [*knots_between(low, middle), middle, *knots_between(middle, high)]
+
+    low, high = abundance.min(), abundance.max()
+    knots = np.array([low, *knots_between(low, high), high])
+    distances = np.abs(abundance[:, None] - knots) / [window(knot) for knot in knots]
+    weights = np.maximum(1 - distances**3, 0) ** 3 + 1e-100
+    return np.array([np.interp(abundance, knots, row) for row in values @ weights / weights.sum(0)])
+
+
+def _prior_df(deviance: np.ndarray, df: np.ndarray, abundance: np.ndarray) -> float:
+    """From how much more the log variances scatter about their trend than chance explains (Smyth 2004)."""
+    known = df > 0
+    if known.sum() < 3:
+        return np.inf
+    variance, half_df, abundance = deviance[known] / df[known], df[known] / 2, abundance[known]
+    variance = np.maximum(variance, 1e-5 * (np.median(variance) or 1))
+    logs = np.log(variance) - digamma(half_df) + np.log(half_df)
+    basis = _natural_spline(abundance, 2 + (len(logs) >= 6) + (len(logs) >= 30))
+    fitted, _, rank, _ = np.linalg.lstsq(basis, logs)
+    excess = np.sum((logs - basis @ fitted) ** 2) / (len(logs) - rank) - polygamma(1, half_df).mean()
+    if excess <= 1e-6:
+        return np.inf
+    # Newton's method on 1 / trigamma, which is nearly straight.
+    half_prior = 0.5 + 1 / excess
+    for _ in range(30):
+        trigamma = polygamma(1, half_prior)
+        half_prior += trigamma * (1 - trigamma / excess) / polygamma(2, half_prior)
+    return float(2 * half_prior)
+
+
+def _natural_spline(values: np.ndarray, knot_count: int) -> np.ndarray:
+    knots = np.unique(np.quantile(values, np.linspace(0, 1, knot_count)))
+    cubes = np.maximum(values[:, None] - knots[:-1], 0) ** 3 / (knots[-1] - knots[:-1])
+    return np.column_stack([np.ones(len(values)), values, cubes[:, :-1] - cubes[:, -1:]])

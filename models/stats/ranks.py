@@ -1,0 +1,37 @@
+"""Ranks and correlations along the first axis, without the slow import of scipy.stats."""
+
+import numpy as np
+from scipy.special import stdtr
+
+
+def average_ranks(values: np.ndarray) -> np.ndarray:
+    """From 1. Ties share their mean rank."""
+    rows = np.ascontiguousarray(values.T)
+    order = rows.argsort(-1)
+    ordered = np.take_along_axis(rows, order, -1)
+    opens = np.ones(rows.shape, bool)
+    opens[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
+    firsts = np.flatnonzero(opens)
+    sizes = np.diff(firsts, append=rows.size)
+    shared = np.repeat(firsts % max(len(values), 1) + (sizes + 1) / 2, sizes)
+    ranks = np.empty(rows.shape)
+    np.put_along_axis(ranks, order, shared.reshape(rows.shape), -1)
+    return ranks.T
+
+
+def pearson(values: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Of a vector, or of each column, with the vector `other`. NaN where either is constant."""
+    centred, other_centred = values - values.mean(0), other - other.mean()
+    spread = np.sqrt((centred**2).sum(0) * (other_centred**2).sum())
+    varies = (np.ptp(values, axis=0) > 0) & (np.ptp(other) > 0)
+    return np.clip(other_centred @ centred / np.where(varies, spread, np.nan), -1, 1)
+
+
+def spearman(values: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return pearson(average_ranks(values), average_ranks(other))
+
+
+def correlation_p_value(correlation: np.ndarray, df: int) -> np.ndarray:
+    """Two-sided, by the t distribution. `df` is the number of points, less 2 and any covariates."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return 2 * stdtr(df, -np.abs(correlation) * np.sqrt(df / (1 - correlation**2)))
