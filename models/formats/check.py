@@ -5,6 +5,7 @@ What it cannot see in a moment is refused, in the same words, by the stages in `
 
 import os
 import tempfile
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -28,6 +29,12 @@ _CRAM_END_MARK = b"\xe0EOF"
 
 def check_alignments(request: Request[Parameters], need_qualities: bool = False) -> None:
     files = [file for sample in request.samples for file in sample.files.get(ALIGNMENTS_COLUMN, ())]
+    check_alignment_files(request, files, need_qualities)
+
+
+def check_alignment_files(
+    request: Request[Parameters], files: Sequence[InputFile], need_qualities: bool
+) -> None:
     fasta = request.optional_file(REFERENCE.name)
     with tempfile.TemporaryDirectory() as folder:
         reference = None

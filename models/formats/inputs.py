@@ -18,7 +18,6 @@ import numpy as np
 import pysam
 
 from models.analysis import Parameters
-from models.errors import InputError
 from models.formats.alignments import FATES, fate, no_qualities, open_alignments, read_records
 from models.formats.bam_index import BamIndex
 from models.formats.detect import InputFile
@@ -206,7 +205,6 @@ def open_inputs(job: Job[Parameters], need_qualities: bool = False) -> Inputs:
         files.append(open_prepared(file, sample, reference, *prepared_paths(folder_of[number], number)))
         if need_qualities and not files[-1].index.fates[FATES.index("primary")]:
             raise no_qualities(file.name)
-    _refuse_copies(files)
     return Inputs(files, reference, need_qualities)
 
 
@@ -243,19 +241,3 @@ def _read_ranges(bam: PreparedBam, ranges: Sequence[tuple[int, int]]) -> Iterato
         for start, end in ranges:
             stream.seek(start)
             yield from read_records(stream, bam.name, end)
-
-
-def _refuse_copies(files: Sequence[PreparedBam]) -> None:
-    """Two files of a sample with the same index and the same first read are one file under two names."""
-    seen: dict[tuple[str, bytes, bytes], PreparedBam] = {}
-    for bam in files:
-        twin = seen.setdefault((bam.sample, bam.index.fates.tobytes(), bam.index.bases.tobytes()), bam)
-        if twin is not bam and _first_read(twin) == _first_read(bam):
-            raise InputError(
-                f"{twin.name} and {bam.name} hold the same reads, which would count twice; keep one."
-            )
-
-
-def _first_read(bam: PreparedBam) -> str | None:
-    with bam.open() as stream:
-        return next(stream).query_name

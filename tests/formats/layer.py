@@ -11,7 +11,7 @@ from models.formats.roles import ALIGNMENTS_OR_RUN, REFERENCE, STAGES_BY_POSITIO
 from models.job import Job
 from models.request import build_request
 
-READS = Role("alignments", ALIGNMENTS_OR_RUN, "", many=True, sample="sample")
+READS = Role("alignments", ALIGNMENTS_OR_RUN, "", required=False, many=True, sample="sample")
 
 
 def request_for(inputs, stages=STAGES_BY_POSITION, roles=(), check="models.formats.check:check_alignments"):

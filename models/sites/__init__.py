@@ -1,0 +1,1 @@
+"""What is known about sites from elsewhere: lists to exclude, and genes."""
