@@ -136,7 +136,7 @@ TABLE_LIST = (
     ),
     Table(
         "levels",
-        "Each donor's modification level, for genes called in any group.",
+        "Each donor's modification level of each gene.",
         (GENE, GROUP, DONOR, LEVEL, SPIKE_IN_LEVEL, EXPRESSION),
     ),
     Table(

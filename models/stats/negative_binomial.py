@@ -1,6 +1,6 @@
 """The negative binomial model of counts with a log link, fitted to many genes at once.
 
-Counts are libraries by genes. Every step is an array operation along a block of genes, so nothing is compiled.
+Counts are libraries by genes. Every step is an array operation on a block of genes, so nothing is compiled.
 """
 
 from collections.abc import Iterator

@@ -10,7 +10,7 @@ Scaling = Literal["TC", "UQ", "TMM", "DESeq", "PoissonSeq"]
 
 
 def library_sizes(counts: np.ndarray, method: Scaling) -> np.ndarray:
-    """Effective sizes, with the geometric mean of the totals. NaN if the counts are too sparse for the method."""
+    """Effective sizes, with the geometric mean of the totals. NaN if the counts are too sparse."""
     totals = counts.sum(1)
     if method == "TC":
         return totals.astype(float)

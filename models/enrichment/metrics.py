@@ -1,0 +1,82 @@
+"""The eight metrics of a normalization, and their mean rank (after scone, Cole et al. 2019)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from models.enrichment.clustering import components, distances, medoid_clusters, silhouette
+from models.enrichment.gene_sets import GeneSets
+from models.enrichment.kind import METRICS, NormalizationParameters
+from models.enrichment.libraries import Libraries
+from models.enrichment.normalize import Scaled, Unwanted
+from models.stats.negative_binomial import gene_blocks
+
+METRIC_NAMES = [column.name for column in METRICS]
+_HIGH_IS_GOOD = np.array([1, 1, -1, 1, -1, -1, 1, -1])
+
+
+@dataclass(frozen=True)
+class Judge:
+    libraries: Libraries
+    sets: GeneSets
+    params: NormalizationParameters
+
+    def metrics(self, scaled: Scaled, unwanted: Unwanted) -> np.ndarray:
+        """In the order of `METRIC_NAMES`."""
+        libraries, count = self.libraries, len(self.libraries)
+        grams, relative = self._grams_and_relative_logs(scaled, unwanted)
+        pcs = min(self.params.pcs, count - 1)
+        (vectors, values), (positive, _), (negative, _) = (components(gram, pcs) for gram in grams)
+        even, weighted = distances(vectors), distances(vectors * values)
+        clusterings = medoid_clusters(weighted, min(self.params.max_clusters, count - 1))
+        relative.sort()
+        low, median, high = (_sorted_quantile(relative, share) for share in (0.25, 0.5, 0.75))
+        return np.array(
+            [
+                *(silhouette(even, by) for by in (libraries.conditions, libraries.assays, libraries.batches)),
+                max(silhouette(weighted, labels) for labels in clusterings),
+                np.mean(median**2),
+                np.var(high - low, ddof=1),
+                np.sum((positive.T @ vectors) ** 2) / pcs,
+                np.sum((negative.T @ vectors) ** 2) / pcs,
+            ]
+        )
+
+    def _grams_and_relative_logs(self, scaled: Scaled, unwanted: Unwanted) -> tuple[np.ndarray, np.ndarray]:
+        """ZZ' of the standardized logs for all genes and each evaluation set, and logs less gene medians."""
+        count = len(self.libraries)
+        grams, relative, filled = np.zeros((3, count, count)), np.empty(scaled.counts.shape), 0
+        chosen = np.zeros((2, scaled.counts.shape[1]), bool)
+        chosen[0, self.sets.positive] = chosen[1, self.sets.negative] = True
+        evaluated: tuple[list[np.ndarray], ...] = ([], [])
+        for genes in gene_blocks(scaled.counts):
+            logs = scaled.normalized(unwanted, genes)
+            np.log2(np.add(logs, 1, out=logs), out=logs)
+            ordered = logs.T.copy()
+            ordered.sort()
+            median, members = _sorted_quantile(ordered, 0.5), chosen[:, genes]
+            if not (varies := ordered[:, -1] - ordered[:, 0] > 1e-12).all():
+                logs, median, members = logs[:, varies], median[varies], members[:, varies]
+            np.subtract(logs, median, out=relative[:, filled : filled + len(median)])
+            filled += len(median)
+            logs -= logs.mean(0)
+            logs *= np.sqrt((count - 1) / np.einsum("lg,lg->g", logs, logs))
+            grams[0] += logs @ logs.T
+            for parts, in_set in zip(evaluated, members, strict=True):
+                parts.append(logs[:, in_set])
+        grams[1:] = [(joined := np.hstack(parts)) @ joined.T for parts in evaluated]
+        return grams, relative[:, :filled] if filled else np.zeros((count, 1))
+
+
+def _sorted_quantile(rows: np.ndarray, share: float) -> np.ndarray:
+    place = share * (rows.shape[1] - 1)
+    below, above = rows[:, int(place)], rows[:, int(np.ceil(place))]
+    return below + place % 1 * (above - below)
+
+
+def scores(metrics: np.ndarray) -> np.ndarray:
+    """Each row's mean rank. Ties take the lowest rank, and a metric on which all rows tie does not count."""
+    oriented = np.round(metrics * _HIGH_IS_GOOD, 13)
+    ranks = 1 + (oriented[:, None] > oriented).sum(1)
+    telling = (ranks > 1).any(0)
+    return ranks[:, telling].mean(1) if telling.any() else np.ones(len(metrics))
