@@ -47,7 +47,7 @@ def simulate_read(
     substitutions: Mapping[int, str] | None = None,
     error_rate: float = 0.08,
 ) -> SimulatedRead:
-    """A read of the 0-based, half-open `exons`. `substitutions` gives its true bases on the forward strand."""
+    """A read of the 0-based, half-open `exons`. `substitutions` gives true bases on the forward strand."""
     positions = np.concatenate([np.arange(start, end) for start, end in exons])
     bases = _CODES[np.frombuffer("".join(reference[start:end] for start, end in exons).encode(), np.uint8)]
     for position, letter in (substitutions or {}).items():

@@ -1,7 +1,7 @@
 """Do two conditions differ in a fraction? Replicates are the unit, so depth alone makes nothing significant.
 
-On the arcsine scale a sample's variance is that of its reads, 1 / 4n, plus that between replicates. The second
-is estimated from all sites together, and each site's own scatter then scales it, as in a moderated t test.
+On the arcsine scale a sample's variance is that of its reads, 1 / 4n, plus that between replicates. The
+second is estimated from all sites together, and each site's own scatter scales it, as in a moderated t test.
 """
 
 from typing import NamedTuple

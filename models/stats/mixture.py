@@ -4,8 +4,8 @@ A read is marked with probability f, so its likelihood is f · P(evidence | mark
 unmarked). The estimate maximises the product over reads, and the 95% interval holds every f that a likelihood
 ratio test accepts. No read is ever called, which is what keeps the estimate unbiased.
 
-`unmarked_sd` and `marked_sd` state the error of the calibration itself: the standard deviation of the fraction
-that a wholly unmarked, or wholly marked, sample of endless depth would show. They widen the interval.
+`unmarked_sd` and `marked_sd` state the error of the calibration itself: the standard deviation of the
+fraction that a wholly unmarked, or wholly marked, sample of endless depth would show.
 """
 
 from typing import NamedTuple
@@ -85,20 +85,39 @@ def marked_probability(log_ratios: ArrayLike, fraction: ArrayLike) -> np.ndarray
     return share * ratios / (share * ratios + 1 - share)
 
 
-def _widen(fits: np.ndarray, unmarked_sd: ArrayLike, marked_sd: ArrayLike) -> Fractions:
-    value, low, high, log_likelihood_ratio = fits
-    known = ~np.isnan(value)
+def log_likelihood_grid(
+    counts: np.ndarray, likelihood_ratios: np.ndarray, fractions: np.ndarray
+) -> np.ndarray:
+    """[group, fraction], against a fraction of 0. `counts[group, bin]` may be a sparse matrix."""
+    return counts @ np.log1p(np.outer(likelihood_ratios - 1, fractions)).astype(counts.dtype)
+
+
+def widen_interval(
+    value: np.ndarray, low: np.ndarray, high: np.ndarray, unmarked_sd: ArrayLike, marked_sd: ArrayLike
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add the calibration's error to an interval. Without a value it is 0 to 1."""
 
     def reach(end: np.ndarray) -> np.ndarray:
         calibration = ((1 - end) * np.asarray(unmarked_sd)) ** 2 + (end * np.asarray(marked_sd)) ** 2
         return np.sqrt((end - value) ** 2 + Z_95**2 * calibration)
 
-    low = np.where(known, np.maximum(value - reach(low), 0), 0)
-    high = np.where(known, np.minimum(value + reach(high), 1), 1)
+    return np.fmax(value - reach(low), 0), np.fmin(value + reach(high), 1)
+
+
+def from_interval(
+    value: np.ndarray, low: np.ndarray, high: np.ndarray, log_likelihood_ratio: np.ndarray
+) -> Fractions:
     # On the arcsine scale, n error-free reads have the variance 1 / 4n at every fraction.
     angle, low_angle, high_angle = np.arcsin(np.sqrt([value, low, high]))
     variance = ((angle - low_angle) ** 2 + (high_angle - angle) ** 2) / (2 * Z_95**2)
-    return Fractions(value, low, high, np.where(known, 0.25 / variance, 0), log_likelihood_ratio)
+    return Fractions(value, low, high, np.where(np.isnan(value), 0, 0.25 / variance), log_likelihood_ratio)
+
+
+def _widen(fits: np.ndarray, unmarked_sd: ArrayLike, marked_sd: ArrayLike) -> Fractions:
+    value, low, high, log_likelihood_ratio = fits
+    return from_interval(
+        value, *widen_interval(value, low, high, unmarked_sd, marked_sd), log_likelihood_ratio
+    )
 
 
 @kernel()
