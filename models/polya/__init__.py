@@ -1,0 +1,1 @@
+"""Poly(A) tail lengths from raw current."""

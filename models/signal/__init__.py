@@ -1,0 +1,1 @@
+"""Raw current, aligned to the reference base by base."""
