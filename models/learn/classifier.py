@@ -139,7 +139,7 @@ MEMBERS: dict[MemberType, type[Member]] = {
 
 @dataclass(frozen=True)
 class Scaler:
-    """Standardises features up to `limit`. A missing one becomes 0, and 1 in a column of its own if `flagged`."""
+    """Standardises up to `limit`. A missing feature becomes 0, and 1 in a further column if `flagged`."""
 
     centre: np.ndarray
     spread: np.ndarray

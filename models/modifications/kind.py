@@ -2,12 +2,24 @@
 
 from pydantic import Field
 
-from models.analysis import CHROM, POSITION, SAMPLE, STRAND, Column, Kind, Parameters, Role, Stage, Table
+from models.analysis import (
+    CHROM,
+    CONDITION,
+    POSITION,
+    SAMPLE,
+    STRAND,
+    Column,
+    Kind,
+    Parameters,
+    Role,
+    Stage,
+    Table,
+)
 from models.formats.detect import ALIGNMENTS
 from models.formats.modification_declarations import BED_FILES, BedRModHeader
 from models.formats.roles import REFERENCE, STAGES_BY_POSITION
 from models.sites.declarations import ANNOTATION, ANNOTATION_COLUMNS, EXCLUDE, SITE_STAGES
-from models.stats.columns import CONDITION, OCCUPANCY_COLUMNS, OCCUPANCY_DIFFERENCE_COLUMNS
+from models.stats.columns import OCCUPANCY_COLUMNS, OCCUPANCY_DIFFERENCE_COLUMNS
 
 
 class ModificationParameters(BedRModHeader, Parameters):
@@ -40,6 +52,7 @@ OCCUPANCY = Table(
             "filter", "text", "An exclude list that holds the site, miscalls_only or control_is_modified."
         ),
         Column("modified_reads", "integer", "Reads whose call gives the modification more than even odds."),
+        Column("other_modification_reads", "integer", "Reads whose call gives them to another one."),
         Column("miscalled_reads", "integer", "Reads that show C at a ψ site, or G at an inosine site."),
         Column("other_base_reads", "integer", "Reads that show any other base. They are left out."),
         Column("deleted_reads", "integer", "Reads with a deletion. They are left out."),
@@ -54,8 +67,8 @@ DIFFERENCES = Table(
     (CHROM, POSITION, STRAND, MODIFICATION, *OCCUPANCY_DIFFERENCE_COLUMNS),
 )
 
-COUNT = Stage("count", "models.modifications.stages:count", plan="models.modifications.stages:plan_count")
-BACKGROUND = Stage("background", "models.modifications.stages:learn_background")
+COUNT = Stage("count", "models.modifications.count:count", plan="models.modifications.count:plan")
+BACKGROUND = Stage("background", "models.modifications.stages:learn_backgrounds")
 ESTIMATE = Stage(
     "estimate", "models.modifications.stages:estimate", plan="models.modifications.stages:plan_estimate"
 )

@@ -79,8 +79,7 @@ def _read_roles(prefix: str, sample: str, reads: str) -> tuple[Role, ...]:
 
 LOCATE = Stage("locate sites", "models.psi.locate:locate_in_samples")
 LOCATE_IN_STANDARDS = replace(LOCATE, run="models.psi.locate:locate_in_standards")
-EXTRACT = Stage("features", "models.psi.extract:extract", plan="models.psi.extract:plan", gpu=True)
-GATHER = Stage("gather reads", "models.psi.gather:gather")
+READ_STAGE = "read"
 TRAIN = Stage("train", "models.psi.train:train_site", plan="models.psi.train:plan")
 
 PSI_TRAIN = Kind(
@@ -106,8 +105,7 @@ PSI_TRAIN = Kind(
         *STAGES_BY_POSITION,
         *SIGNAL_STAGES,
         LOCATE_IN_STANDARDS,
-        EXTRACT,
-        GATHER,
+        Stage(READ_STAGE, "models.psi.collect:collect", plan="models.psi.shards:plan", gpu=True),
         TRAIN,
         Stage("save", "models.psi.train:save"),
     ),
@@ -131,10 +129,9 @@ PSI_QUANTIFY = Kind(
         *STAGES_BY_POSITION,
         *SIGNAL_STAGES,
         LOCATE,
-        EXTRACT,
-        GATHER,
+        Stage(READ_STAGE, "models.psi.score:score", plan="models.psi.shards:plan", gpu=True),
         Stage("quantify", "models.psi.quantify:quantify"),
-        Stage("tag reads", "models.psi.tag:write_tagged_reads"),
+        Stage("tag reads", "models.psi.tag:join_tagged_reads"),
     ),
     check="models.psi.check:check_quantification",
     example="models.simulate.psi:quantify_example",

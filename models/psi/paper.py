@@ -9,6 +9,9 @@ from models.learn import convert
 from models.learn.classifier import Classifier, Member, Neighbours, Scaler
 from models.psi.kind import ClassifierName
 
+# The support vector machine's time grows with the square of its reads, or faster.
+_MAX_READS_PER_CLASS = 5_000
+
 
 def fit_paper_classifier(
     name: ClassifierName, features: np.ndarray, labels: np.ndarray, seed: int
@@ -16,7 +19,7 @@ def fit_paper_classifier(
     """The larger class is cut down to the smaller, and features are standardised."""
     rng = np.random.default_rng(seed)
     classes = [rng.permutation(np.flatnonzero(labels == label)) for label in (False, True)]
-    kept = np.concatenate([rows[: min(map(len, classes))] for rows in classes])
+    kept = np.concatenate([rows[: min(_MAX_READS_PER_CLASS, *map(len, classes))] for rows in classes])
     features, labels = features[kept].astype(np.float64), labels[kept]
     spread = features.std(axis=0)
     no_limit = np.array([np.finfo(np.float32).max], np.float64)

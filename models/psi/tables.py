@@ -1,7 +1,7 @@
 """The tables of `psi-train` and `psi-quantify`."""
 
-from models.analysis import CHROM, POSITION, READ_ID, SAMPLE, STRAND, Column, Table
-from models.stats.columns import CONDITION, OCCUPANCY_COLUMNS, OCCUPANCY_DIFFERENCE_COLUMNS
+from models.analysis import CHROM, CONDITION, POSITION, READ_ID, SAMPLE, STRAND, Column, Table
+from models.stats.columns import OCCUPANCY_COLUMNS, OCCUPANCY_DIFFERENCE_COLUMNS
 
 SITE = Column("site", "text", "The site's name in the model.")
 _CLASSIFIER = Column("classifier", "text", "The classifier's name.")
@@ -13,9 +13,7 @@ VALIDATION = Table(
         SITE,
         _CLASSIFIER,
         Column("selected", "boolean", "Whether this classifier is the one in the model file."),
-        Column(
-            "modified_reads", "integer", "Modified reads scored. The paper's classifiers need complete ones."
-        ),
+        Column("modified_reads", "integer", "Modified reads scored; the paper's need complete ones."),
         Column("unmodified_reads", "integer", "Unmodified reads scored."),
         Column("accuracy", "real", "The mean of sensitivity and specificity."),
         Column("sensitivity", "real", "The share of modified reads called ψ."),
@@ -49,7 +47,7 @@ IMPORTANCE = Table(
 
 TITRATION = Table(
     "titration",
-    "What each method reads in mixtures of the standards' held-out reads, made in 5% steps before any filter.",
+    "What each method reads in mixtures of held-out reads, made in 5% steps before any filter.",
     (
         SITE,
         Column("fraction", "real", "The true share of modified reads."),

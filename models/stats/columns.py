@@ -2,12 +2,11 @@
 
 from models.analysis import Column
 
-CONDITION = Column("condition", "text", "The sample's condition in the sheet.")
-
 OCCUPANCY_COLUMNS = (
     Column("occupancy", "real", "The fraction of molecules that are modified, less the background."),
     Column("low", "real", "Lower end of the occupancy's 95% interval."),
     Column("high", "real", "Upper end of the occupancy's 95% interval."),
+    Column("effective_reads", "real", "Error-free reads worth as much, in a comparison between samples."),
     Column("apparent_occupancy", "real", "The estimate before any correction or quality check."),
     Column("control_reads", "integer", "Reads of the control at the site."),
     Column("control_occupancy", "real", "The control's own apparent occupancy."),

@@ -4,20 +4,32 @@ from typing import Literal
 
 from pydantic import Field
 
-from models.analysis import CHROM, POSITION, SAMPLE, STRAND, Column, Kind, Parameters, Role, Stage, Table
+from models.analysis import (
+    CHROM,
+    CONDITION,
+    POSITION,
+    SAMPLE,
+    STRAND,
+    Column,
+    Kind,
+    Parameters,
+    Role,
+    Stage,
+    Table,
+)
 from models.formats.detect import ALIGNMENTS
 from models.formats.roles import REFERENCE, STAGES_BY_POSITION
 from models.sites.declarations import ANNOTATION, ANNOTATION_COLUMNS, EXCLUDE, SITE_STAGES
-from models.stats.columns import CONDITION
 
 
 class DetectParameters(Parameters):
     method: Literal["beta_binomial", "psinanopore"] = Field(
         "beta_binomial",
         description="beta_binomial is epipore's test. psinanopore is that of Tavakoli et al. 2023, which "
-        "calls at p < 0.001 with no correction or least effect.",
+        "calls at p < 0.001 where the control has 10 reads and under 10% C.",
     )
     min_depth: int = Field(2, ge=1, description="List sites with at least this many reads of U or C.")
+    min_called_depth: int = Field(10, ge=1, description="Call only sites with at least this many.")
     min_base_quality: int = Field(0, ge=0, le=93, description="Leave out worse bases. PsiNanopore uses 13.")
     min_mapping_quality: int = Field(
         0, ge=0, le=255, description="Leave out reads mapped less surely. PsiNanopore uses 20."
@@ -45,8 +57,8 @@ SITES = Table(
         Column("expected", "real", "The mismatch of unmodified RNA, from the control and the 5-mer."),
         Column("excess", "real", "The effect size: mismatch minus expected."),
         Column("p_value", "real", "The chance of so many C in unmodified RNA."),
-        Column("fdr", "real", "Benjamini-Hochberg false discovery rate within the sample."),
-        Column("called", "boolean", "Whether the site passes max_fdr, min_excess and the exclude lists."),
+        Column("fdr", "real", "Benjamini-Hochberg rate among the calls; 1 where a site cannot be called."),
+        Column("called", "boolean", "Whether the site passes every threshold and exclude list."),
         Column("filter", "text", "The exclude list that holds the site."),
         Column("control_depth", "integer", "The control's reads of U or C."),
         Column("control_mismatch", "real", "The control's C / (C + U)."),

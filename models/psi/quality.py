@@ -1,0 +1,114 @@
+"""Do a sample's reads look like some mixture of the two standards?
+
+A classifier sorts any read into one of its classes, even one from another run or with another modification.
+So the features themselves are compared: as ranks, their mean in a true mixture lies on the line between the
+standards' means. The distance from that line is Hotelling's, with a ridge, and is tested against the sampling
+error of the sample and of both standards.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+WITNESSES = 1_000
+"""The reads that are kept of a standard or sample. More would find only misfits too small to matter."""
+
+# On the paper's data, other runs of the same RNA lie within 0.35, and misjudged reads beyond 0.85.
+MAX_MISFIT = 0.6
+MAX_P_VALUE = 0.001
+
+# Against a rank's variance of 0.083. It keeps rare flags and near-copies of a feature from dominating.
+_RIDGE = 0.02
+_MIN_CONTROL_READS = 30
+_MAX_RUN_SHIFT = 1.5
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """`distance` has what sampling alone would give taken off. `column` is the one that fits worst."""
+
+    distance: float
+    p_value: float
+    column: int
+
+    @property
+    def fails(self) -> bool:
+        return self.distance > MAX_MISFIT and self.p_value < MAX_P_VALUE
+
+
+@dataclass(frozen=True)
+class _Cloud:
+    mean: np.ndarray
+    covariance: np.ndarray
+    reads: float
+
+    @property
+    def error(self) -> np.ndarray:
+        return self.covariance / self.reads
+
+
+class QualityCheck:
+    """Rows are features, with the classifier's score last."""
+
+    def __init__(self, unmodified: np.ndarray, modified: np.ndarray) -> None:
+        pooled = _with_confidence(np.vstack([unmodified, modified]))
+        self._ordered = [np.sort(column[~np.isnan(column)]) for column in pooled.T]
+        self._unmodified, self._modified = self._cloud(unmodified), self._cloud(modified)
+        within = (self._unmodified.covariance + self._modified.covariance) / 2
+        self._metric = np.linalg.inv(within + _RIDGE * np.eye(len(within)))
+
+    def misfit(self, rows: np.ndarray, control_rows: np.ndarray | None = None) -> Misfit:
+        """A modest shift that the control shares belongs to the run, and the control corrects for it."""
+        sample = self._cloud(rows)
+        misfit = self._measure(sample)
+        if misfit.fails and control_rows is not None and len(control_rows) >= _MIN_CONTROL_READS:
+            control = self._cloud(control_rows)
+            if self._measure(control).distance <= _MAX_RUN_SHIFT:
+                shifted = _Cloud(
+                    sample.mean - self._nearest_mixture(control)[1], sample.covariance, sample.reads
+                )
+                return self._measure(shifted, control.error)
+        return misfit
+
+    def _cloud(self, rows: np.ndarray) -> _Cloud:
+        columns = _with_confidence(rows).T
+        ranks = np.array(
+            [
+                (known.searchsorted(column) + known.searchsorted(column, "right")) / max(2 * len(known), 1)
+                for known, column in zip(self._ordered, columns, strict=True)
+            ]
+        )
+        missing = np.isnan(columns)
+        points = np.vstack([np.where(missing, 0.5, ranks), missing / 2])
+        # Copies of a read are no further evidence of a misfit.
+        copies = np.unique(np.nan_to_num(rows[:, :-1]), axis=0, return_counts=True)[1]
+        return _Cloud(points.mean(axis=1), np.cov(points, bias=True), len(rows) ** 2 / np.sum(copies**2))
+
+    def _nearest_mixture(self, sample: _Cloud) -> tuple[float, np.ndarray]:
+        line, offset = self._modified.mean - self._unmodified.mean, sample.mean - self._unmodified.mean
+        fraction = float(np.clip(line @ self._metric @ offset / max(line @ self._metric @ line, 1e-12), 0, 1))
+        return fraction, offset - fraction * line
+
+    def _measure(self, sample: _Cloud, further_error: np.ndarray | float = 0.0) -> Misfit:
+        fraction, residual = self._nearest_mixture(sample)
+        statistic = residual @ self._metric @ residual
+        standards = (1 - fraction) ** 2 * self._unmodified.error + fraction**2 * self._modified.error
+        expected = (1 - fraction) * self._unmodified.covariance + fraction * self._modified.covariance
+        # The standards may lack a rare kind of read, and a few reads understate their own scatter.
+        nulls = [
+            self._metric @ (standards + further_error + scatter / sample.reads)
+            for scatter in (expected, sample.covariance)
+        ]
+        null = max(nulls, key=np.trace)
+        mean, half_variance = max(np.trace(null), 1e-12), max(np.sum(null * null.T), 1e-24)
+        p_value = chdtrc(mean**2 / half_variance, statistic * mean / half_variance)  # Satterthwaite's χ²
+        worst = int(np.abs(residual).argmax()) % len(self._ordered)
+        return Misfit(
+            float(np.sqrt(max(statistic - mean, 0))), float(p_value), min(worst, len(self._ordered) - 2)
+        )
+
+
+def _with_confidence(rows: np.ndarray) -> np.ndarray:
+    """Reads halfway between the standards have a mixture's mean, but the classifier is unsure of them."""
+    return np.column_stack([rows, np.abs(rows[:, -1])])
