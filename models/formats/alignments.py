@@ -66,6 +66,12 @@ def open_alignments(path: Path, name: str) -> Iterator[pysam.AlignmentFile]:
                 alignments.close()
 
 
+def create_scratch_bam(path: Path, header: pysam.AlignmentHeader) -> pysam.AlignmentFile:
+    """Compressed for speed, not for size."""
+    options: list[Any] = [b"level=1"]
+    return pysam.AlignmentFile(str(path), "wb", header=header, format_options=options)
+
+
 def read_records(
     alignments: pysam.AlignmentFile, name: str, end_offset: int | None = None
 ) -> Iterator[pysam.AlignedSegment]:

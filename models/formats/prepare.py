@@ -6,7 +6,7 @@ A BAM is used where it lies if its order will do. Anything else is rewritten int
 import errno
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -29,7 +29,7 @@ from models.formats.roles import REFERENCE
 from models.job import Job
 
 _BYTES_PER_SHARD = 500 << 20
-_SORT_MEMORY = "400M"
+SORT_MEMORY = "400M"
 _COMPARED_RUNS = 150
 _COMPARED_PER_RUN = 2
 
@@ -43,10 +43,14 @@ def prepare_reference(job: Job[Parameters]) -> None:
 
 
 def plan_files(job: Job[Parameters]) -> list[list[int]]:
-    """Each shard lists the numbers of its files."""
+    return group_by_size([file for _, file in alignment_files(job)])
+
+
+def group_by_size(files: Sequence[InputFile]) -> list[list[int]]:
+    """Shards that list the numbers of their files."""
     shards: list[list[int]] = []
     size = _BYTES_PER_SHARD
-    for number, (_, file) in enumerate(alignment_files(job)):
+    for number, file in enumerate(files):
         if size >= _BYTES_PER_SHARD:
             shards.append([])
             size = 0
@@ -133,7 +137,7 @@ def _rewrite(file: InputFile, reference: Reference | None, path: Path, need_orde
             arguments[:0] = ["--reference", str(fasta), "--input-fmt-option", "decode_md=0"]
         with _samtools():
             if need_order:
-                pysam.sort("-m", _SORT_MEMORY, "-T", str(path), *arguments, catch_stdout=False)
+                pysam.sort("-m", SORT_MEMORY, "-T", str(path), *arguments, catch_stdout=False)
             else:
                 pysam.view(*arguments, catch_stdout=False)
 

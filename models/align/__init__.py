@@ -1,0 +1,1 @@
+"""Basecalled reads to a sorted BAM, with minimap2 through mappy."""
