@@ -106,7 +106,7 @@ def checked_tallies(job: Job[ModificationParameters]) -> dict[str, Counter[str]]
             raise InputError(f"No read of {sample.name} reaches min_mapping_quality; lower it.")
         if not tally["with_calls"] or not modifications_of(job, [sample]):
             raise InputError(
-                f"{sample.name} has no MM and ML tags for ψ, m6A, m5C, inosine or 2'-O-methylation; basecall "
+                f"{sample.name} has no MM and ML tags of a known RNA modification; basecall "
                 "with Dorado's models and keep the tags (samtools fastq -T MM,ML | minimap2 -y)."
             )
     return tallies

@@ -54,7 +54,7 @@ def quantify(job: Job[QuantifyParameters]) -> None:
         {
             "estimator": job.params.estimator,
             "model": metadata.model_dump(exclude={"sites"}),
-            "quality": Counter(rows["quality"]),
+            "site_quality": Counter(rows["quality"]),
             **tallies,
         }
     )
