@@ -31,6 +31,17 @@ class Differences(NamedTuple):
     replicate_sd: float
 
 
+class Means(NamedTuple):
+    """Each condition's mean per site, its standard error, and the degrees of freedom of their t test."""
+
+    first: np.ndarray
+    second: np.ndarray
+    first_sd: np.ndarray
+    second_sd: np.ndarray
+    freedom: np.ndarray
+    replicate_sd: float
+
+
 class _Condition(NamedTuple):
     mean: np.ndarray
     variance: np.ndarray
@@ -40,13 +51,34 @@ class _Condition(NamedTuple):
 
 def compare_fractions(values: ArrayLike, effective_reads: ArrayLike, in_second: ArrayLike) -> Differences:
     """`values` and `effective_reads` are [site, sample], as `mixture` gives them; NaN is not covered."""
-    fractions, second_mask = np.asarray(values, float), np.asarray(in_second, bool)
+    fractions = np.asarray(values, float)
     reads = np.where(np.isnan(fractions), 0, np.nan_to_num(np.asarray(effective_reads, float)))
-    angles = np.arcsin(np.sqrt(np.nan_to_num(fractions)))
+    with np.errstate(divide="ignore"):
+        angles, variances = np.arcsin(np.sqrt(np.nan_to_num(fractions))), 0.25 / reads
+    means = compare_means(angles, variances, in_second, limits=(0, np.pi / 2))
+    spread = np.hypot(means.first_sd, means.second_sd)
+    p_value = 2 * stdtr(means.freedom, -np.abs(means.second - means.first) / spread)
+
+    reach = stdtrit(means.freedom, 0.975) * np.array([[0], [-1], [1]])
+    one, one_low, one_high = np.sin(np.clip(means.first + reach * means.first_sd, 0, np.pi / 2)) ** 2
+    two, two_low, two_high = np.sin(np.clip(means.second + reach * means.second_sd, 0, np.pi / 2)) ** 2
+    low = two - one - np.hypot(two - two_low, one_high - one)
+    high = two - one + np.hypot(two_high - two, one - one_low)
+    return Differences(one, two, two - one, low, high, p_value, means.replicate_sd)
+
+
+def compare_means(
+    values: np.ndarray,
+    variances: np.ndarray,
+    in_second: ArrayLike,
+    limits: tuple[float, float] = (-np.inf, np.inf),
+) -> Means:
+    """On any scale where replicates vary alike at all sites. An infinite sampling variance is not covered."""
+    second_mask = np.asarray(in_second, bool)
 
     def conditions(replicate_variance: float) -> list[_Condition]:
-        weights = 4 * reads / (1 + 4 * reads * replicate_variance)
-        return [_summarise(angles[:, mask], weights[:, mask]) for mask in (~second_mask, second_mask)]
+        weights = 1 / (variances + replicate_variance)
+        return [_summarise(values[:, mask], weights[:, mask], limits) for mask in (~second_mask, second_mask)]
 
     freedom = np.sum([condition.freedom for condition in conditions(0)], axis=0)
     below, above = 0.0, _MAX_REPLICATE_VARIANCE
@@ -65,20 +97,14 @@ def compare_fractions(values: ArrayLike, effective_reads: ArrayLike, in_second: 
         for condition, sampling in zip((first, second), conditions(0), strict=True)
     )
     total_freedom = np.where(total_freedom > 0, total_freedom, np.inf)
-    p_value = 2 * stdtr(total_freedom, -np.abs(second.mean - first.mean) / np.hypot(first_sd, second_sd))
-
-    reach = stdtrit(total_freedom, 0.975) * np.array([[0], [-1], [1]])
-    one, one_low, one_high = np.sin(np.clip(first.mean + reach * first_sd, 0, np.pi / 2)) ** 2
-    two, two_low, two_high = np.sin(np.clip(second.mean + reach * second_sd, 0, np.pi / 2)) ** 2
-    low = two - one - np.hypot(two - two_low, one_high - one)
-    high = two - one + np.hypot(two_high - two, one - one_low)
-    return Differences(one, two, two - one, low, high, p_value, np.sqrt(below) if freedom.any() else np.nan)
+    replicate_sd = np.sqrt(below) if freedom.any() else np.nan
+    return Means(first.mean, second.mean, first_sd, second_sd, total_freedom, replicate_sd)
 
 
-def _summarise(angles: np.ndarray, weights: np.ndarray) -> _Condition:
+def _summarise(values: np.ndarray, weights: np.ndarray, limits: tuple[float, float]) -> _Condition:
     total = np.where(weights.any(axis=1), weights.sum(axis=1), np.nan)
-    mean = (weights * angles).sum(axis=1) / total
-    scatter = np.nansum(weights * (angles - mean[:, None]) ** 2, axis=1)
-    # Replicates that all read 0, or all 1, say nothing of how replicates vary.
-    inside = (mean > 1e-9) & (mean < np.pi / 2 - 1e-9)
+    mean = (weights * values).sum(axis=1) / total
+    scatter = np.nansum(weights * (values - mean[:, None]) ** 2, axis=1)
+    # Replicates that all lie at a limit of the scale say nothing of how replicates vary.
+    inside = (mean > limits[0] + 1e-9) & (mean < limits[1] - 1e-9)
     return _Condition(mean, 1 / total, scatter, np.where(inside, (weights > 0).sum(axis=1) - 1, 0))
