@@ -130,6 +130,12 @@ def read_libraries(sheet: InputFile, *, need_assays: bool, ages: bool = False) -
     others = set(assays) - {_INPUT, ""}
     enrich_labels = set(_ENRICH_SPELLINGS) | (others if len(others) == 1 and _INPUT in assays else set())
     groups = _groups(design["condition"], assays)
+    if header["donor"] == "replicate" and not any(assays):
+        design["donor"] = [""] * len(records)
+    elif header["donor"] == "replicate" and len(set(groups)) > 1:  # each group has a replicate 1 of its own
+        design["donor"] = [
+            own and f"{group} {own}" for group, own in zip(groups, design["donor"], strict=True)
+        ]
 
     rows, seen = [], dict[tuple[object, ...], int]()
     filled = [field for field in ("condition", "donor", "batch") if any(design[field])]
@@ -145,7 +151,7 @@ def read_libraries(sheet: InputFile, *, need_assays: bool, ages: bool = False) -
             problems.append(f"'{design['assay'][at]}' is neither Input nor Enrich")
         elif (stated := _assay_in(design["condition"][at])) and (stated != _INPUT) != enriched:
             problems.append(f"the condition {design['condition'][at]} contradicts '{design['assay'][at]}'")
-        elif donor and seen.setdefault(key := (groups[at], donor, enriched), line) != line:
+        elif donor and any(assays) and seen.setdefault(key := (groups[at], donor, enriched), line) != line:
             problems.append(
                 f"{header['donor']} {donor} has a library of this condition in row {seen[key]} too"
             )
