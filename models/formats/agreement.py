@@ -16,6 +16,7 @@ _MIN_COMPARED_BASES = 20
 _MAX_COMPARED_BASES = 300
 _MAX_STRANGER_SHARE = 0.1
 _MIN_STRANGERS_ON_CONTIG = 3
+_ALIGNED = (pysam.CMATCH, pysam.CEQUAL, pysam.CDIFF)
 _REMEDY = "give the FASTA that the reads were aligned to"
 
 
@@ -67,12 +68,26 @@ def check_bases(
 
 def _identity(record: pysam.AlignedSegment, chrom: str, reference: Reference) -> float | None:
     """Over the last aligned bases: a wrong reference is most often one that has shifted along the way."""
-    pairs = np.array(record.get_aligned_pairs(matches_only=True)[-_MAX_COMPARED_BASES:])
-    if len(pairs) < _MIN_COMPARED_BASES:
+    sequence = str(record.query_sequence).encode()
+    query_end, reference_end = record.query_alignment_end, record.reference_end or 0
+    calls, spans, bases = [], [], 0
+    for operation, length in reversed(record.cigartuples or ()):
+        if operation in _ALIGNED:
+            taken = min(length, _MAX_COMPARED_BASES - bases)
+            calls.append(sequence[query_end - taken : query_end])
+            spans.append((reference_end - taken, reference_end))
+            if (bases := bases + taken) == _MAX_COMPARED_BASES:
+                break
+        query_end -= length * (operation in _ALIGNED or operation == pysam.CINS)
+        reference_end -= length * (operation in _ALIGNED or operation in (pysam.CDEL, pysam.CREF_SKIP))
+    called = np.frombuffer(b"".join(calls), np.uint8)
+    if not bases or len(called) != bases:
         return None
-    start, end = pairs[0, 1], pairs[-1, 1] + 1
-    expected = np.frombuffer(reference.sequence(chrom, start, end), np.uint8)[pairs[:, 1] - start]
-    called = np.frombuffer(str(record.query_sequence).encode(), np.uint8)[pairs[:, 0]]
+    origin = spans[-1][0]
+    spanned = reference.sequence(chrom, origin, spans[0][1])
+    expected = np.frombuffer(
+        b"".join(spanned[start - origin : end - origin] for start, end in spans), np.uint8
+    )
     known = (expected != ord("N")) & (called != ord("N"))
     if known.sum() < _MIN_COMPARED_BASES:
         return None

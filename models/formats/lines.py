@@ -10,7 +10,7 @@ from models.errors import InputError
 from models.formats.alignments import quiet_htslib
 from models.formats.detect import InputFile, damaged
 
-CHUNK_BYTES = 8 << 20
+CHUNK_BYTES = 4 << 20
 _MAX_LINE_BYTES = 64 << 20
 _BGZF_MARK = b"BC\x02\x00"
 _BGZF_END = b"\x1b\x00\x03" + bytes(9)

@@ -30,8 +30,8 @@ from models.job import Job
 
 _BYTES_PER_SHARD = 500 << 20
 SORT_MEMORY = "400M"
-_COMPARED_RUNS = 150
-_COMPARED_PER_RUN = 2
+_COMPARED_RUNS = 60
+_COMPARED_PER_RUN = 3
 
 
 def prepare_reference(job: Job[Parameters]) -> None:

@@ -8,18 +8,19 @@ import numpy as np
 import polars as pl
 
 from models.analysis import Parameters
+from models.formats.detect import InputFile
 from models.formats.genes import TRANSCRIPT_KEY, read_exons
 from models.formats.inputs import job_reference
 from models.formats.reference import Reference
 from models.job import Job
-from models.sites.declarations import ANNOTATION, ANNOTATION_COLUMNS
+from models.sites.declarations import ANNOTATION
 from models.sites.placing import ContigFinder, site_places
 
 REGIONS = ("intergenic", "intron", "non-coding", "5'UTR", "3'UTR", "CDS")
 
 _STRETCHES_FILE = "stretches.npz"
-_LABELS_FILE = "labels.parquet"
-_COLUMNS = [column.name for column in ANNOTATION_COLUMNS]
+_GENES_FILE = "genes.parquet"
+_LABELS_PER_GENE = 1 + len(REGIONS)  # genes and regions count from 1, and 0 is none
 _START, _END = pl.col("start"), pl.col("end")
 _FORWARD = pl.col("strand") != "-"
 
@@ -27,26 +28,28 @@ _FORWARD = pl.col("strand") != "-"
 def map_genes(job: Job[Parameters], _: int) -> None:
     file, reference = job.file(ANNOTATION.name), job_reference(job)
     assert reference
-    exons = read_exons(file).drop("gene_type")
-    finder = ContigFinder(file.name, reference)
-    exons = exons.with_columns(contig=finder.find(exons["chrom"]))
-    placed = exons.filter(pl.col("contig") >= 0)
-    placed = pl.concat([placed, _on_transcripts(exons.filter(pl.col("contig") < 0), reference)])
-    if placed.is_empty():
-        finder.require_a_match()
-    pieces = _pieces(placed, reference)
-    labels = pieces.select(_COLUMNS).unique(maintain_order=True).with_row_index("label", 1)
-    pieces = pieces.join(labels, _COLUMNS, nulls_equal=True, maintain_order="left")
+    placed = _placed_exons(file, reference)
+    gene = ["contig", "strand", "gene_id"]
+    genes = (
+        placed.group_by(gene)
+        .agg(pl.first("gene_name"), span=_END.max() - _START.min())
+        .sort(-pl.col("span"), *gene)
+        .with_row_index("gene", 1)
+    )
+    pieces = _pieces(
+        placed.drop("chrom", "gene_name").join(genes.select(*gene, "gene"), gene).drop("gene_id"), reference
+    )
 
     contigs = pieces["contig"].to_numpy()
     origins = reference.origins[contigs] + np.where(pieces["strand"] == "-", reference.origins[-1], 0)
     spans = origins + np.clip(pieces.select("start", "end").to_numpy().T, 0, reference.lengths[contigs])
     borders, numbers = np.unique(spans, return_inverse=True)
     painted = np.zeros(len(borders) + 1, np.uint32)  # entry i ends at border i; 0 means not annotated
-    for first, last, label in zip(*(numbers + 1).tolist(), pieces["label"].to_list(), strict=True):
+    labels = pieces["gene"].to_numpy() * _LABELS_PER_GENE + pieces["region"].to_numpy()
+    for first, last, label in zip(*(numbers + 1), labels, strict=True):
         painted[first:last] = label
     np.savez(job.folder / _STRETCHES_FILE, borders=borders, labels=painted)
-    pl.concat([labels.clear(1), labels]).select(_COLUMNS).write_parquet(job.folder / _LABELS_FILE)
+    pl.concat([genes.clear(1), genes]).select("gene_id", "gene_name").write_parquet(job.folder / _GENES_FILE)
 
 
 def annotate(job: Job[Parameters], sites: pl.DataFrame) -> pl.DataFrame:
@@ -62,7 +65,20 @@ def annotate(job: Job[Parameters], sites: pl.DataFrame) -> pl.DataFrame:
     places = site_places(sites, reference) + reverse * reference.origins[-1]
     with np.load(folder / _STRETCHES_FILE) as stretches:
         labels = stretches["labels"][stretches["borders"].searchsorted(places, "right")]
-    return sites.with_columns(pl.read_parquet(folder / _LABELS_FILE, glob=False)[labels])
+    genes, regions = np.divmod(labels, _LABELS_PER_GENE)
+    sites = sites.with_columns(pl.read_parquet(folder / _GENES_FILE, glob=False)[genes])
+    return sites.with_columns(gene_region=pl.Series([None, *REGIONS]).gather(regions))
+
+
+def _placed_exons(file: InputFile, reference: Reference) -> pl.DataFrame:
+    exons = read_exons(file).drop("gene_type")
+    finder = ContigFinder(file.name, reference)
+    exons = exons.with_columns(contig=finder.find(exons["chrom"]))
+    found = pl.col("contig") >= 0
+    placed = pl.concat([exons.filter(found), _on_transcripts(exons.filter(~found), reference)])
+    if placed.is_empty():
+        finder.require_a_match()
+    return placed
 
 
 def _on_transcripts(exons: pl.DataFrame, reference: Reference) -> pl.DataFrame:
@@ -82,7 +98,7 @@ def _on_transcripts(exons: pl.DataFrame, reference: Reference) -> pl.DataFrame:
         .join(contigs, "bare", "semi")
         .group_by(TRANSCRIPT_KEY)
         .agg(
-            pl.first("bare", "gene_id", "gene_name"),
+            pl.first("bare", "gene_name"),
             end=(_END - _START).sum(),
             coding=pl.col("coding_start").is_not_null().any(),
             left=bases_before("coding_start"),
@@ -100,34 +116,34 @@ def _on_transcripts(exons: pl.DataFrame, reference: Reference) -> pl.DataFrame:
 
 
 def _pieces(exons: pl.DataFrame, reference: Reference) -> pl.DataFrame:
-    """Labelled intervals, each of which overrides those before it."""
-    gene = ["contig", "strand", "gene_id", "gene_name"]
+    """Intervals with the numbers of their gene and region. Each overrides those before it."""
+    gene = ["contig", "strand", "gene"]
     coding_start, coding_end = pl.col("coding_start"), pl.col("coding_end")
 
-    def piece(rows: pl.DataFrame, start: pl.Expr, end: pl.Expr, region: pl.Expr) -> pl.DataFrame:
-        return rows.select(*gene, start=start, end=end, gene_region=region).filter(_START < _END).unique()
+    def piece(
+        rows: pl.DataFrame, start: pl.Expr, end: pl.Expr, region: str, on_minus: str = ""
+    ) -> pl.DataFrame:
+        forward, reverse = (1 + REGIONS.index(name) for name in (region, on_minus or region))
+        number = pl.when(_FORWARD).then(forward).otherwise(reverse).cast(pl.UInt8)
+        return rows.select(*gene, start=start, end=end, region=number).filter(_START < _END).unique()
 
-    def utr(forward: str, reverse: str) -> pl.Expr:
-        return pl.when(_FORWARD).then(pl.lit(forward)).otherwise(pl.lit(reverse))
-
-    transcripts = exons.group_by(*gene, "transcript_id").agg(_START.min(), _END.max())
+    transcripts = exons.group_by("gene", "transcript_id").agg(
+        pl.first("contig", "strand"), _START.min(), _END.max()
+    )
     contigs = exons["contig"].unique().to_numpy()
-    nothing = pl.lit(None, pl.String)
     wholes = pl.DataFrame({"contig": contigs, "end": reference.lengths[contigs]}).with_columns(
-        start=pl.lit(0, pl.Int64), strand=pl.lit("."), gene_id=nothing, gene_name=nothing
+        start=pl.lit(0, pl.Int64), strand=pl.lit("."), gene=pl.lit(0, pl.UInt32)
     )
     coding = exons.filter(coding_start.is_not_null())
     pieces = pl.concat(
         [
-            piece(wholes, _START, _END, pl.lit("intergenic")),
-            piece(transcripts, _START, _END, pl.lit("intron")),
-            piece(exons.filter(coding_start.is_null()), _START, _END, pl.lit("non-coding")),
-            piece(coding, _START, pl.min_horizontal(_END, coding_start), utr("5'UTR", "3'UTR")),
-            piece(coding, pl.max_horizontal(_START, coding_end), _END, utr("3'UTR", "5'UTR")),
-            piece(coding, _START.clip(coding_start), _END.clip(None, coding_end), pl.lit("CDS")),
+            piece(wholes, _START, _END, "intergenic"),
+            piece(transcripts, _START, _END, "intron"),
+            piece(exons.filter(coding_start.is_null()), _START, _END, "non-coding"),
+            piece(coding, _START, pl.min_horizontal(_END, coding_start), "5'UTR", "3'UTR"),
+            piece(coding, pl.max_horizontal(_START, coding_end), _END, "3'UTR", "5'UTR"),
+            piece(coding, _START.clip(coding_start), _END.clip(None, coding_end), "CDS"),
         ]
     )
     unstranded = pieces.filter(pl.col("strand") == ".").with_columns(strand=pl.lit("-"))
-    gene_span = (_END.max() - _START.min()).over(gene)
-    order = [pl.col("gene_region").cast(pl.Enum(REGIONS)), -gene_span, pl.col("gene_id"), pl.col("gene_name")]
-    return pl.concat([pieces, unstranded]).sort(order)
+    return pl.concat([pieces, unstranded]).sort("region", "gene")

@@ -25,8 +25,8 @@ from models.sites.placing import ContigFinder, site_places
 
 _BITS_FILE = "listed.npy"
 _TALLY_FILE = "tally.json"
-_ALLELES_PER_CHUNK = 200
-_ALLELES_FOR_EARLY_REFUSAL = 1000
+_ALLELES_PER_CHUNK = 10
+_FIRST_ALLELES = 1000
 # A list for the same build agrees almost everywhere, and one for another by chance.
 _MAX_WRONG_ALLELE_SHARE = 0.2
 _COMPLEMENT = bytes.maketrans(b"ACGT", b"TGCA")
@@ -76,9 +76,10 @@ def listed_intervals(
         lengths = reference.lengths[contigs]
         inside = (contigs >= 0) & (starts >= 0) & (starts < lengths)
         stated = np.flatnonzero(inside & rows["allele"].is_not_null().to_numpy())
-        picked = stated[:: 1 + len(stated) // _ALLELES_PER_CHUNK]
+        wanted = max(_FIRST_ALLELES - alleles.compared, _ALLELES_PER_CHUNK)
+        picked = stated[:: 1 + len(stated) // wanted]
         alleles.add(contigs[picked], starts[picked], rows["allele"].gather(picked).to_list())
-        if alleles.compared >= _ALLELES_FOR_EARLY_REFUSAL:
+        if alleles.compared >= _FIRST_ALLELES // 2:
             alleles.judge()
         listed = ends > starts
         tally.update(entries=int(listed.sum()), outside_reference=int((listed & ~inside).sum()))
