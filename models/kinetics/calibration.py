@@ -1,0 +1,95 @@
+"""Turn a sample's scores into true log likelihood ratios: offset + slope × score.
+
+The offset takes up a run's shift, and the slope the strength of the label. Sets of reads that differ in their
+new fraction reveal both, with no assumption about the distribution of old reads' scores: maximised over that
+distribution, the log likelihood is that of each set's own mixture less that of one mixture of them all.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.optimize import minimize
+
+from models.stats.mixture import estimate_binned
+
+# The priors of the offset and of the slope's logarithm, around a classifier that is right.
+_PRIOR_SD = np.array([1.5, 0.5])
+# With no control, genes that differ in their scores for other reasons mimic a fault, so one must be glaring.
+_EVIDENCE_WITHOUT_CONTROL = 8.0
+_EVIDENCE_WITH_CONTROL = 2.0
+_MAX_MISFIT = 1.5
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`old_sd` and `new_sd` are the errors that it leaves in the new fraction of wholly old and new RNA."""
+
+    source: Literal["as given", "control", "features", "doubtful"] = "as given"
+    offset: float = 0.0
+    slope: float = 1.0
+    old_sd: float = 0.0
+    new_sd: float = 0.0
+
+    def ratios(self, scores: np.ndarray) -> np.ndarray:
+        return _ratios(np.array([self.offset, np.log(self.slope)]), scores)
+
+
+def calibrate(scores: np.ndarray, sets: np.ndarray, control: np.ndarray | None) -> Calibration:
+    """`sets[set, bin]` and `control[bin]` count reads, and `scores` holds each bin's mean."""
+    pooled = sets.sum(axis=0) + (0 if control is None else control)
+    counts = np.vstack([sets, pooled])
+
+    def loss(point: np.ndarray) -> float:
+        gains = estimate_binned(counts, _ratios(point, scores), 1).log_likelihood_ratio
+        return float(gains[-1] - gains[:-1].sum() + np.sum((point / _PRIOR_SD) ** 2) / 2)
+
+    starts = [np.array([offset, slope]) for offset in (0, -4, -2, -1, 1, 2, 4) for slope in (0, -0.7, 0.7)]
+    start = min(starts, key=loss)
+    simplex = start + np.array([[0, 0], [0.3, 0], [0, 0.15]])
+    best = minimize(
+        loss, start, method="Nelder-Mead", options={"initial_simplex": simplex, "xatol": 1e-3, "fatol": 1e-2}
+    )
+    evidence = loss(np.zeros(2)) - best.fun
+    if evidence < (_EVIDENCE_WITHOUT_CONTROL if control is None else _EVIDENCE_WITH_CONTROL):
+        return Calibration()
+
+    ratios = _ratios(best.x, scores)
+    fractions = np.nan_to_num(estimate_binned(counts, ratios, 1).value)
+    old = pooled / (1 + fractions[-1] * (ratios - 1))
+    if control is None and _misfit(sets, old * (1 + np.outer(fractions[:-1], ratios - 1))) > _MAX_MISFIT:
+        return Calibration("doubtful")
+    probes = old * (1 + np.outer([0.1, 0.9], ratios - 1))
+    moves = [
+        estimate_binned(probes, _ratios(best.x + step, scores), 1).value
+        - estimate_binned(probes, _ratios(best.x - step, scores), 1).value
+        for step in _error_axes(loss, best.x)
+    ]
+    old_sd, new_sd = np.nan_to_num(np.hypot(*moves) / 2 / 0.9).tolist()
+    source: Literal["features", "control"] = "features" if control is None else "control"
+    return Calibration(source, float(best.x[0]), float(np.exp(best.x[1])), old_sd, new_sd)
+
+
+def _ratios(point: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return np.exp(np.clip(point[0] + np.exp(point[1]) * scores, -20, 20))
+
+
+def _misfit(counts: np.ndarray, shapes: np.ndarray) -> float:
+    """Pearson's χ² per degree of freedom."""
+    expected = shapes * (counts.sum(axis=1) / shapes.sum(axis=1))[:, None]
+    filled = expected.min(axis=0) > 3
+    freedom = (len(counts) - 1) * (filled.sum() - 2) - 3
+    deviations = (counts - expected)[:, filled] ** 2 / expected[:, filled]
+    return float(deviations.sum() / freedom) if freedom > 0 else np.inf
+
+
+def _error_axes(loss: Callable[[np.ndarray], float], point: np.ndarray) -> np.ndarray:
+    """A step of one standard error along each principal axis."""
+    steps = 0.02 * np.eye(2)
+    curvature = [
+        [loss(point + a + b) - loss(point + a - b) - loss(point - a + b) + loss(point - a - b) for b in steps]
+        for a in steps
+    ]
+    precisions, axes = np.linalg.eigh(np.array(curvature) / (4 * 0.02**2))
+    return axes.T / np.sqrt(np.maximum(precisions, _PRIOR_SD.max() ** -2))[:, None]

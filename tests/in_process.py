@@ -1,0 +1,47 @@
+"""A whole analysis in this process, for tests and benchmarks that run many small ones."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from models.catalog import load_kind
+from models.formats.detect import InputFile
+from models.request import build_request
+from models.results import assemble, read_result
+from tests.formats.layer import run_stages
+
+
+@dataclass
+class Analysis:
+    tables: dict
+    files: dict
+    summary: dict
+
+    def table(self, name):
+        return self.tables[name]
+
+
+def analyse(kind_name, /, **options):
+    """Takes what the `run` fixture takes. Bad input raises InputError."""
+    kind = load_kind(kind_name)
+    given = {role.name: options.pop(role.name) for role in kind.input_roles if role.name in options}
+    inputs = {
+        role: [InputFile.from_path(path) for path in (paths if isinstance(paths, list) else [paths])]
+        for role, paths in given.items()
+    }
+    request = build_request(
+        kind,
+        inputs,
+        kind.parameters(**options),
+        lambda cell: InputFile.from_path(given["samples"].parent / cell),
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        job = run_stages(request, Path(scratch))
+        assemble(job)
+        return Analysis(
+            {path.stem: pl.read_parquet(path.read_bytes()) for path in (job.folder / "tables").iterdir()},
+            {path.name: path.read_bytes() for path in (job.folder / "files").iterdir()},
+            read_result(job.folder)["summary"],
+        )
