@@ -26,6 +26,7 @@ from models.stats.ranks import pearson
 
 _MAX_TYPICAL_Z = 8  # of a donor's median feature; training donors lie near 0.7
 _MIN_FEATURES_CHECKED = 10
+_ARRAYS = ("means", "sds", "weights", "calibration")
 
 
 def train(job: Job[ClockTrainParameters]) -> None:
@@ -144,13 +145,14 @@ def _save(
         expression_genes=used.filter(layer="expression")["gene"].to_list(),
         level_genes=used.filter(layer="level")["gene"].to_list(),
         is_forest=clock.trees is not None,
+        is_calibrated=clock.calibration is not None,
         intercept=clock.intercept,
         median_age=median_age,
     )
     arrays = {
         **prefixed("normalization", normalization.arrays),
         **prefixed("trees", vars(clock.trees) if clock.trees else {}),
-        **{name: getattr(clock, name) for name in ("means", "sds", "weights")},
+        **{name: array for name in _ARRAYS if (array := getattr(clock, name)) is not None},
     }
     save_model(job.output_path(MODEL_FILE), "clock-train", record, arrays)
 
@@ -159,9 +161,9 @@ def _load(file: InputFile) -> tuple[ClockRecord, Normalization, Clock]:
     record, trees = read_metadata(file, "clock-train", ClockRecord), None
     genes = record.expression_genes + record.level_genes
     with open_arrays(file) as arrays:
-        means, sds, weights = (
-            arrays.get(name, np.float64, len(genes)) for name in ("means", "sds", "weights")
-        )
+        count = len(genes)
+        means, sds, weights = (arrays.get(name, np.float64, count) for name in ("means", "sds", "weights"))
+        calibration = arrays.get("calibration", np.float64, 2, None) if record.is_calibrated else None
         if np.any(sds <= 0) or not set(genes) <= set(record.normalization.genes):
             raise BadModel("its features are not those of its normalization")
         if record.is_forest:
@@ -169,11 +171,8 @@ def _load(file: InputFile) -> tuple[ClockRecord, Normalization, Clock]:
 
             trees = Trees.read(arrays.under("trees"), len(genes))
         normalization = Normalization.read(record.normalization, arrays.under("normalization"))
-    return (
-        record,
-        normalization,
-        Clock(np.arange(len(genes)), means, sds, weights, record.intercept, {}, trees),
-    )
+    clock = Clock(np.arange(count), means, sds, weights, record.intercept, {}, trees, calibration)
+    return record, normalization, clock
 
 
 def _write_predictions(
@@ -195,6 +194,8 @@ def _write_predictions(
         }
     )
     job.write_rows("predictions", table)
+    for row in table["sample", "age", "predicted_age", "age_gap"].iter_rows(named=True):
+        job.write_quality(row.pop("sample"), row)
     job.write_rows("phenotypes", relate_phenotypes(donors, gaps))
     return table
 

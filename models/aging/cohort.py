@@ -47,7 +47,8 @@ def run(job: CohortJob) -> None:
     arrays = {"counts": matrix.values.astype(np.int64), **prefixed("normalization", normalization.arrays)}
     save_model(job.output_path(COHORT_FILE), "cohort", record, arrays)
 
-    genes, summary = _relate_to_age(job, donors, genes, normalization.apply(matrix))
+    confounding, warnings = _batch_confounding(libraries, donors)
+    genes, summary = _relate_to_age(job, donors, genes, normalization.apply(matrix), warnings)
     if annotation is not None and exons is not None:
         genes = genes.join(annotation.with_columns(gene=matrix.genes), "gene", maintain_order="left")
         genes, summary["folding_energy"] = _characterize(job, genes, exons)
@@ -60,7 +61,7 @@ def run(job: CohortJob) -> None:
         {
             "donors": len(donors),
             "procedure": normalization.record.procedure,
-            **_batch_confounding(libraries, donors),
+            **confounding,
             "called_genes": genes["called"].sum(),
             **summary,
             "unused_columns": matrix.unused_columns[:1000],
@@ -91,7 +92,7 @@ def _normalize_and_call(
 
 
 def _relate_to_age(
-    job: CohortJob, donors: Donors, genes: pl.DataFrame, logs: np.ndarray
+    job: CohortJob, donors: Donors, genes: pl.DataFrame, logs: np.ndarray, warnings: list[str]
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
     """Writes the tables of donors, levels and trends. Returns the genes with their clusters."""
     called, ages, names = genes["called"].to_numpy(), donors.ages, genes.filter("called")["gene"]
@@ -122,6 +123,8 @@ def _relate_to_age(
             long_rows(names, {"donor": donors.names}, level=levels, expression=expression[:, called]),
         )
     job.write_rows("donors", rows.with_columns(**measures))
+    for at, donor in enumerate(donors.names):
+        job.write_quality(donor, {name: values[at] for name, values in measures.items()}, warnings)
     job.write_rows("associations", associations)
 
     correlations = {name: pearson(values, ages) for name, values in measures.items()}
@@ -154,7 +157,7 @@ def _characterize(job: CohortJob, genes: pl.DataFrame, exons: pl.DataFrame) -> t
     return genes, null
 
 
-def _batch_confounding(libraries: Libraries, donors: Donors) -> dict[str, Any]:
+def _batch_confounding(libraries: Libraries, donors: Donors) -> tuple[dict[str, Any], list[str]]:
     """A donor's two libraries may be in different batches, and the worse of the two counts."""
     tests = [
         (anova_p_values(donors.ages[:, None], batches)[0], explained(donors.ages, indicators(batches)))
@@ -162,9 +165,8 @@ def _batch_confounding(libraries: Libraries, donors: Donors) -> dict[str, Any]:
         if 1 < len(set(batches)) < len(batches)
     ]
     if not tests:
-        return {"age_confounded_with_batch": None}
+        return {"age_confounded_with_batch": None}, []
     p_value, share = min(tests)
-    summary: dict[str, Any] = {"age_confounded_with_batch": p_value < _CONFOUNDED_P_VALUE}
-    if p_value < _CONFOUNDED_P_VALUE:
-        summary["warning"] = f"Batch explains {share:.0%} of age, so a trend with age may be a batch effect."
-    return summary | {"age_batch_r2": share, "age_batch_p_value": p_value}
+    confounded = bool(p_value < _CONFOUNDED_P_VALUE)
+    summary = {"age_confounded_with_batch": confounded, "age_batch_r2": share, "age_batch_p_value": p_value}
+    return summary, [f"Batch explains {share:.0%} of age, so a trend may be a batch effect."] * confounded

@@ -167,6 +167,9 @@ class ClockTrainParameters(SpikeInParameters):
     )
     l1_ratio: float | None = Field(None, gt=0, le=1, description="The elastic net's alpha; tuned if empty.")
     penalty: float | None = Field(None, gt=0, description="glmnet's lambda; tuned if empty.")
+    calibrate: bool = Field(
+        True, description="Turn a linear model's output into the median age of training donors who score so."
+    )
     trees: int = Field(500, ge=10, le=5000, description="The random forest's size.")
     folds: int = Field(10, ge=2, le=1000, description="Outer folds. One per donor gives leave-one-out.")
 

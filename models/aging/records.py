@@ -37,6 +37,7 @@ class ClockRecord(BaseModel):
     expression_genes: list[str]
     level_genes: list[str]
     is_forest: bool
+    is_calibrated: bool
     intercept: float = Field(allow_inf_nan=False)
     median_age: float = Field(allow_inf_nan=False)
 

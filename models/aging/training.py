@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from models.aging.elastic_net import weight_path
 from models.aging.kind import ClockTrainParameters
@@ -15,10 +16,11 @@ if TYPE_CHECKING:
     from models.learn.trees import Trees
 
 _INNER_FOLDS = 5
-_L1_RATIOS = {"elastic-net": (0.01, 0.1, 0.5), "lasso": (1.0,), "ridge": (0.0,)}
+_L1_RATIOS = {"elastic-net": (0.0, 0.01, 0.1, 0.5), "lasso": (1.0,), "ridge": (0.0,)}
 _PENALTY_STEPS = 10
 _FEATURE_SHARES = (0.03, 0.1, 0.3)
 _TUNING_TREES = 50
+_CALIBRATION_POINTS = 200
 
 
 class TrainingSet(NamedTuple):
@@ -65,13 +67,15 @@ class Clock:
     intercept: float
     settings: dict[str, Any]
     trees: "Trees | None" = None
+    calibration: np.ndarray | None = None
 
     def standardize(self, features: np.ndarray) -> np.ndarray:
         return (features[:, self.columns] - self.means) / self.sds
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         scores = self.standardize(features)
-        return self.trees.total(scores) if self.trees else self.intercept + scores @ self.weights
+        raw = self.trees.total(scores) if self.trees else self.intercept + scores @ self.weights
+        return raw if self.calibration is None else np.interp(raw, *self.calibration)
 
 
 def fit_clock(training: TrainingSet, params: ClockTrainParameters) -> Clock:
@@ -94,32 +98,53 @@ def _fit_linear(training: TrainingSet, params: ClockTrainParameters, selections:
         ratio: _penalties(training, ratio, params.penalty)
         for ratio in ([given] if given else _L1_RATIOS[params.method])
     }
-    errors = {
-        (selection, ratio): np.zeros(len(path)) for selection in selections for ratio, path in paths.items()
+    guesses = {
+        (selection, ratio): np.zeros((len(path), len(training.ages)))
+        for selection in selections
+        for ratio, path in paths.items()
     }
-    if len(errors) > 1 or not params.penalty:
+    if len(guesses) > 1 or not params.penalty or params.calibrate:
         for held_out in training.folds(_INNER_FOLDS, params.seed):
             inner = training.subset(~held_out)
             for selection in selections:
                 blank, rows = _standardized(inner, selection)
-                scores, gaps = (
-                    blank.standardize(training.features[held_out]),
-                    blank.intercept - training.ages[held_out],
-                )
+                scores = blank.standardize(training.features[held_out])
                 for ratio, path in paths.items():
                     weights = weight_path(rows, inner.ages, ratio, path)
-                    errors[selection, ratio] += np.sum((weights @ scores.T + gaps) ** 2, axis=1)
-    if params.penalty:
-        for error in errors.values():
-            error[:-1] = np.inf
-    selection, ratio = min(errors, key=lambda key: errors[key].min())
-    path = paths[ratio][: errors[selection, ratio].argmin() + 1]
+                    guesses[selection, ratio][:, held_out] = blank.intercept + weights @ scores.T
+    errors = {
+        (*setting, step): np.sum((guess[step] - training.ages) ** 2)
+        for setting, guess in guesses.items()
+        for step in range(len(guess) - 1 if params.penalty else 0, len(guess))
+    }
+    selection, ratio, step = min(errors, key=errors.__getitem__)
     blank, rows = _standardized(training, selection)
-    weights = weight_path(rows, training.ages, ratio, path)[-1]
-    used, settings = weights != 0, {"selection": selection, "l1_ratio": ratio, "penalty": path[-1]}
+    weights = weight_path(rows, training.ages, ratio, paths[ratio][: step + 1])[-1]
+    used = weights != 0
     return Clock(
-        blank.columns[used], blank.means[used], blank.sds[used], weights[used], blank.intercept, settings
+        blank.columns[used],
+        blank.means[used],
+        blank.sds[used],
+        weights[used],
+        intercept=blank.intercept,
+        settings={"selection": selection, "l1_ratio": ratio, "penalty": paths[ratio][step]},
+        calibration=_calibrate(guesses[selection, ratio][step], training.ages) if params.calibrate else None,
     )
+
+
+def _calibrate(guesses: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    """Raw outputs, and the posterior median age of each: the estimate with the least absolute error.
+
+    Held-out guesses are taken as a line in age plus normal noise, and the training ages as the prior.
+    """
+    distinct, donors = np.unique(ages, return_counts=True)
+    slope = max(np.cov(ages, guesses)[0, 1], 0) / max(ages.var(ddof=1), 1e-12)
+    expected = guesses.mean() + slope * (distinct - ages.mean())
+    noise = max(np.std(guesses - slope * ages, ddof=2), 1e-6)
+    raw = np.linspace(expected[0] - 4 * noise, expected[-1] + 4 * noise, _CALIBRATION_POINTS)
+    weights = donors * softmax(-(((raw[:, None] - expected) / noise) ** 2) / 2, axis=1)
+    below = (weights.cumsum(1) - weights / 2) / weights.sum(1, keepdims=True)
+    return np.array([raw, [np.interp(0.5, shares, distinct) for shares in below]])
 
 
 def _penalties(training: TrainingSet, l1_ratio: float, last: float | None) -> list[float]:

@@ -59,8 +59,8 @@ def require_spike_ins(genes: pl.Series, params: SpikeInParameters) -> np.ndarray
     blocks = assign_blocks(genes, params)
     if SPIKE_IN not in blocks or SAMPLE not in blocks:
         raise InputError(
-            f"The spike_in pattern '{params.spike_in}' matches {'every' if SPIKE_IN in blocks else 'no'} gene "
-            f"(ids run from {genes[0][:40]} to {genes[-1][:40]}); give one that matches the "
+            f"The spike_in pattern '{params.spike_in}' matches {'every' if SPIKE_IN in blocks else 'no'} "
+            f"gene (ids run from {genes[0][:40]} to {genes[-1][:40]}); give one that matches the "
             "spike-ins alone."
         )
     return blocks
@@ -84,9 +84,7 @@ def build_experiment(
         if name in _MIN_GENES:
             label = name.replace("_", "-")
             if kept.sum() < _MIN_GENES[name]:
-                raise InputError(
-                    f"Only {kept.sum()} {label} genes pass the gene filter; lower min_count, or sequence deeper."
-                )
+                raise InputError(f"Only {kept.sum()} {label} genes pass the gene filter; lower min_count.")
             _refuse_empty(libraries, counts, f"counts in the kept {label} genes")
         return Block(matrix.genes.filter(kept), counts)
 
@@ -116,8 +114,8 @@ def annotate_genes(genes: pl.Series, files: Sequence[InputFile]) -> tuple[pl.Dat
     """Each gene's gene_id, gene_name and biotype in the annotation (null if it has none), and all exons."""
     from models.formats.genes import read_exons
 
-    exons = pl.concat(read_exons(file, biotypes=True) for file in files)
-    known = exons.select("gene_id", "gene_name", "biotype").unique(
+    exons = pl.concat(read_exons(file) for file in files)
+    known = exons.select("gene_id", "gene_name", biotype="gene_type").unique(
         "gene_id", keep="first", maintain_order=True
     )
     places = known.with_row_index("place")

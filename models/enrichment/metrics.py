@@ -12,6 +12,7 @@ from models.enrichment.normalize import Scaled, Unwanted
 from models.stats.negative_binomial import gene_blocks
 
 METRIC_NAMES = [column.name for column in METRICS]
+_BLOCK_CELLS = 1 << 15
 _HIGH_IS_GOOD = np.array([1, 1, -1, 1, -1, -1, 1, -1])
 
 
@@ -29,8 +30,7 @@ class Judge:
         (vectors, values), (positive, _), (negative, _) = (components(gram, pcs) for gram in grams)
         even, weighted = distances(vectors), distances(vectors * values)
         clusterings = medoid_clusters(weighted, min(self.params.max_clusters, count - 1))
-        relative.sort()
-        low, median, high = (_sorted_quantile(relative, share) for share in (0.25, 0.5, 0.75))
+        low, median, high = _quartiles(relative)
         return np.array(
             [
                 *(silhouette(even, by) for by in (libraries.conditions, libraries.assays, libraries.batches)),
@@ -49,12 +49,12 @@ class Judge:
         chosen = np.zeros((2, scaled.counts.shape[1]), bool)
         chosen[0, self.sets.positive] = chosen[1, self.sets.negative] = True
         evaluated: tuple[list[np.ndarray], ...] = ([], [])
-        for genes in gene_blocks(scaled.counts):
+        for genes in gene_blocks(scaled.counts, _BLOCK_CELLS):
             logs = scaled.normalized(unwanted, genes)
             np.log2(np.add(logs, 1, out=logs), out=logs)
             ordered = logs.T.copy()
             ordered.sort()
-            median, members = _sorted_quantile(ordered, 0.5), chosen[:, genes]
+            median, members = (ordered[:, (count - 1) // 2] + ordered[:, count // 2]) / 2, chosen[:, genes]
             if not (varies := ordered[:, -1] - ordered[:, 0] > 1e-12).all():
                 logs, median, members = logs[:, varies], median[varies], members[:, varies]
             np.subtract(logs, median, out=relative[:, filled : filled + len(median)])
@@ -68,10 +68,19 @@ class Judge:
         return grams, relative[:, :filled] if filled else np.zeros((count, 1))
 
 
-def _sorted_quantile(rows: np.ndarray, share: float) -> np.ndarray:
-    place = share * (rows.shape[1] - 1)
-    below, above = rows[:, int(place)], rows[:, int(np.ceil(place))]
-    return below + place % 1 * (above - below)
+def _quartiles(rows: np.ndarray) -> list[np.ndarray]:
+    """It reorders the rows. Three selections of one value each take half the time of a sort."""
+    last = rows.shape[1] - 1
+    if last < 8:
+        return list(np.quantile(rows, [0.25, 0.5, 0.75], axis=1))
+    low, middle, high = last // 4, last // 2, 3 * last // 4
+    rows.partition(middle)
+    rows[:, :middle].partition(low)
+    rows[:, middle + 1 :].partition(high - middle - 1)
+    return [
+        rows[:, at] + share * last % 1 * (rows[:, at + 1 : end + 1].min(1) - rows[:, at])
+        for share, at, end in ((0.25, low, middle), (0.5, middle, high), (0.75, high, last))
+    ]
 
 
 def scores(metrics: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ def stabilize(counts: np.ndarray) -> np.ndarray:
     genes = order[np.linspace(0, len(order) - 1, min(len(order), _TREND_GENES)).round().astype(int)]
     profile = profile_likelihood(counts[:, genes], np.ones((len(counts), 1)), np.log(sizes))
     a, b = _fit_trend(means[genes], best_dispersion(profile.values))
-    return np.log2((1 + b + 2 * a * scaled + 2 * np.sqrt(a * scaled * (1 + b + a * scaled))) / (4 * a))
+    return np.array([2 * np.log2((np.sqrt(row) + np.sqrt(row + (1 + b) / a)) / 2) for row in scaled])
 
 
 def _fit_trend(means: np.ndarray, dispersions: np.ndarray) -> tuple[float, float]:

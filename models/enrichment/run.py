@@ -184,6 +184,11 @@ def _write_libraries(
         }
     )
     job.write_rows("libraries", rows)
+    for row in rows.iter_rows(named=True):
+        share = row["spike_in_counts"] / (row["spike_in_counts"] + row["sample_counts"])
+        metrics = {name: row[name] for name in ("sample_counts", "spike_in_counts", "size_factor")}
+        warnings = ["It is an outlier on the first principal component, and was kept."] * row["outlier"]
+        job.write_quality(row["library"], metrics | {"spike_in_share": share}, warnings)
     for number, factor in enumerate(unwanted.factors.T, 1):
         job.write_rows(
             "factors", pl.DataFrame({"library": libraries.names, "factor": number, "value": factor})

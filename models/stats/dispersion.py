@@ -12,6 +12,7 @@ GRID = 0.1 * 2.0**_STEPS
 _START = 9  # the grid's 0.05, where the walk along it begins
 _MIN_TOTAL = 5
 _NO_COUNT = 1e-4
+_CLOSE = 0.01  # in log mean
 
 
 class Dispersions(NamedTuple):
@@ -72,35 +73,56 @@ def profile_likelihood(counts: np.ndarray, design: np.ndarray, offsets: np.ndarr
         for walk in (range(_START, len(GRID)), range(_START - 1, -1, -1)):
             latest = earlier = first[:, genes]
             for index in walk:
-                dispersion = GRID[index]
-                guess = latest + 0.7 * (latest - earlier)
-                by_gene = np.full(block.shape[1], dispersion)
-                earlier, latest = latest, solver.maximize(block, shift, by_gene, guess, tolerance=0.03)
-                values[index, genes] += _adjusted_likelihood(
-                    solver, block, design @ latest + shift, dispersion
-                )
+                guess = latest + 0.8 * (latest - earlier)
+                earlier, (latest, likelihood) = latest, _refit(solver, block, shift, GRID[index], guess)
+                values[index, genes] += likelihood
     return Profile(values, first, residual_df)
 
 
-def _adjusted_likelihood(
-    solver: Design, counts: np.ndarray, log_means: np.ndarray, dispersion: float
-) -> np.ndarray:
-    means = np.exp(log_means)
-    spread = 1 + dispersion * means
+def _refit(
+    solver: Design, counts: np.ndarray, offsets: np.ndarray, dispersion: float, guess: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Coefficients and adjusted likelihoods. Most guesses are so close that one scoring step settles both."""
+    step, likelihood = _scoring_step(solver, counts, offsets, dispersion, guess)
+    coefficients = guess + step
+    far = np.flatnonzero(np.abs(solver.matrix @ step).max(0) > _CLOSE)
+    if len(far):
+        counts, offsets = counts.take(far, 1), offsets if offsets.shape[1] == 1 else offsets.take(far, 1)
+        best = solver.maximize(counts, offsets, np.full(len(far), dispersion), guess[:, far], tolerance=0.1)
+        step, likelihood[far] = _scoring_step(solver, counts, offsets, dispersion, best)
+        coefficients[:, far] = best + np.clip(step, -_CLOSE, _CLOSE)
+    return coefficients, likelihood
+
+
+def _scoring_step(
+    solver: Design, counts: np.ndarray, offsets: np.ndarray, dispersion: float, coefficients: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The step, and the adjusted likelihood that it would reach. This is the hot loop, so it works in place."""
+    log_means = solver.matrix @ coefficients
+    log_means += offsets
+    likelihood = np.einsum("lg,lg->g", counts, log_means)
+    means = np.exp(log_means, out=log_means)
+    spread = means * dispersion
+    spread += 1
     log_spread = np.log(spread)
-    likelihood = np.einsum("lg,lg->g", counts, log_means - log_spread) - log_spread.sum(0) / dispersion
-    return likelihood - solver.information(means / spread).log_determinant / 2
+    likelihood -= np.einsum("lg,lg->g", counts, log_spread) + log_spread.sum(0) / dispersion
+    damping = np.reciprocal(spread, out=spread)
+    weights = np.multiply(means, damping, out=means)
+    residuals = np.subtract(np.multiply(counts, damping, out=damping), weights, out=damping)
+    score, information = solver.matrix.T @ residuals, solver.information(weights)
+    step = information.solve(score)
+    return step, likelihood + ((score * step).sum(0) - information.log_determinant) / 2
 
 
 def _gamma_terms(counts: np.ndarray) -> np.ndarray:
     """The terms of the likelihood that no mean enters. Counts repeat, so each value is worked out once."""
-    distinct, places = np.unique(counts, return_inverse=True)
-    places = places.reshape(counts.shape)
-    terms = np.empty((len(GRID), counts.shape[1]))
-    for index, dispersion in enumerate(GRID):
-        table = gammaln(distinct + 1 / dispersion) - gammaln(1 / dispersion) + distinct * np.log(dispersion)
-        terms[index] = sum(table[library] for library in places)
-    return terms
+    distinct = np.unique(counts)[:, None]
+    table = gammaln(distinct + 1 / GRID) - gammaln(1 / GRID) + distinct * np.log(GRID)
+    terms = np.zeros((counts.shape[1], len(GRID)))
+    for library in counts:
+        own, places = np.unique(library, return_inverse=True)
+        terms += table.take(distinct[:, 0].searchsorted(own)[places], 0)
+    return np.ascontiguousarray(terms.T)
 
 
 def best_dispersion(likelihoods: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc, xlogy
 
-_BLOCK_CELLS = 1 << 16  # a block's arrays stay in the processor's cache
+_BLOCK_CELLS = 1 << 18  # enough to hide the cost of each call, and still in the processor's cache
 _MAX_STEPS = 100
 _FOLD_CHANGE_PRIOR_COUNT = 0.125
 
@@ -72,19 +72,30 @@ class Design:
         offsets: np.ndarray,
         dispersions: np.ndarray,
         start: np.ndarray,
-        tolerance: float = 1e-4,
+        tolerance: float = 3e-3,
     ) -> np.ndarray:
-        """Newton's method for one block, until a gene's last step moves no log mean by `tolerance`."""
+        """Newton's method for one block, until a gene's last step moves no log mean by `tolerance`.
+
+        The error that remains is about the square of that.
+        """
         coefficients = start.copy()
         genes = np.arange(counts.shape[1])
         log_means = self.matrix @ start + offsets
         for _ in range(_MAX_STEPS if len(start) else 0):
             means = np.exp(log_means)
-            damping = 1 / (1 + dispersions * means)
-            score = self.matrix.T @ ((counts - means) * damping)
-            step = self.information(means * damping * damping * (1 + dispersions * counts)).solve(score)
+            spread = means * dispersions
+            spread += 1
+            residuals = counts - means
+            residuals /= spread
+            # The observed information, mean (1 + dispersion × count) / spread², in place.
+            means /= spread
+            weights = np.multiply(residuals, dispersions, out=spread)
+            weights += 1
+            weights *= means
+            score = self.matrix.T @ residuals
+            step = self.information(weights).solve(score)
             change = self.matrix @ step
-            largest = np.abs(change).max(0)
+            largest = np.maximum(change.max(0), -change.min(0))
             # The likelihood's third derivative is bounded by its second, so this share never overshoots.
             share = np.where(largest > 0.5, np.log1p(largest) / np.maximum(largest, 0.5), 1)
             coefficients[:, genes] += step * share
@@ -92,16 +103,16 @@ class Design:
             moving = (largest > tolerance) & ((score * step).sum(0) > 1e-9)
             if not moving.any():
                 break
-            if moving.all():
-                log_means += change * share
-                continue
-            log_means = log_means[:, moving] + change[:, moving] * share[moving]
-            genes, counts, dispersions = genes[moving], counts[:, moving], dispersions[moving]
+            if not moving.all():
+                genes, dispersions = genes[moving], dispersions[moving]
+                counts = counts.compress(moving, axis=1)
+            log_means = self.matrix @ coefficients[:, genes]
+            log_means += offsets if offsets.shape[1] == 1 else offsets[:, genes]
         return coefficients
 
 
-def gene_blocks(counts: np.ndarray) -> Iterator[slice]:
-    size = max(_BLOCK_CELLS // len(counts), 256)
+def gene_blocks(counts: np.ndarray, cells: int = _BLOCK_CELLS) -> Iterator[slice]:
+    size = max(cells // len(counts), 256)
     return (slice(first, first + size) for first in range(0, counts.shape[1], size))
 
 
@@ -149,9 +160,7 @@ class CountModel:
         contrasts = np.atleast_2d(np.asarray(contrast, float))
         free = np.linalg.svd(contrasts)[2][len(contrasts) :].T
         reduced = self.design @ free
-        log_means = np.maximum(self.design @ self.coefficients, np.log(0.1) - self.offsets[:, None])
-        start = np.linalg.pinv(reduced) @ log_means
-        null = self.fit(self.counts, reduced, self.offsets, self.dispersions, start)
+        null = self.fit(self.counts, reduced, self.offsets, self.dispersions, self._start_for(reduced))
         ratio = np.maximum(2 * (self._log_likelihood - null._log_likelihood), 0)
         return ratio, chdtrc(len(contrasts), ratio)
 
@@ -162,7 +171,16 @@ class CountModel:
     @cached_property
     def _shrunk_coefficients(self) -> np.ndarray:
         counts, offsets = add_prior_count(self.counts, self.offsets, _FOLD_CHANGE_PRIOR_COUNT)
-        return self.fit(counts, self.design, offsets, self.dispersions).coefficients
+        return self.fit(
+            counts, self.design, offsets, self.dispersions, self._start_for(self.design)
+        ).coefficients
+
+    def _start_for(self, design: np.ndarray) -> np.ndarray:
+        return np.linalg.pinv(design) @ self._floored_log_rates
+
+    @cached_property
+    def _floored_log_rates(self) -> np.ndarray:
+        return np.maximum(self.design @ self.coefficients, np.log(0.1) - self.offsets[:, None])
 
     @cached_property
     def _log_likelihood(self) -> np.ndarray:

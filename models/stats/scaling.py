@@ -27,7 +27,9 @@ def median_ratios(counts: np.ndarray, log_reference: np.ndarray | None = None) -
     usable = np.isfinite(log_reference)
     if not usable.any():
         return np.full(len(counts), np.nan)
-    return np.median(counts[:, usable] / np.exp(log_reference[usable]), axis=1)
+    ratios = counts.compress(usable, axis=1) / np.exp(log_reference[usable])
+    ratios.sort()  # quicker than np.median's selection of two values
+    return ratios[:, [(ratios.shape[1] - 1) // 2, ratios.shape[1] // 2]].mean(1)
 
 
 def log_geometric_means(counts: np.ndarray) -> np.ndarray:
@@ -36,7 +38,7 @@ def log_geometric_means(counts: np.ndarray) -> np.ndarray:
 
 
 def _upper_quartiles(counts: np.ndarray) -> np.ndarray:
-    return np.quantile(counts[:, counts.any(0)], 0.75, axis=1)
+    return np.quantile(np.sort(counts.compress(counts.any(0), axis=1)), 0.75, axis=1)
 
 
 def _trimmed_means(counts: np.ndarray) -> np.ndarray:
@@ -68,7 +70,7 @@ def _inside(values: np.ndarray, trim: float) -> np.ndarray:
 
 def _poisson(counts: np.ndarray) -> np.ndarray:
     """Li et al. 2012: depths from the half of the genes whose fit to them is most ordinary."""
-    counts = counts[:, (counts.mean(0) > 0.5) & (counts.sum(0) > 5)]
+    counts = counts.compress((counts.mean(0) > 0.5) & (counts.sum(0) > 5), axis=1)
     if not counts.size:
         return np.full(len(counts), np.nan)
     depths, gene_totals = counts.sum(1), counts.sum(0)
