@@ -1,23 +1,15 @@
 """The quick check of an `editing` request."""
 
 from models.editing.kind import EditingParameters
-from models.errors import InputError
+from models.editing.workflow_declarations import check_workflow
+from models.formats.check import check_alignments
 from models.request import Request
+from models.sites.check import check_site_lists
+from models.stats.conditions import check_baseline
 
 
 def check(request: Request[EditingParameters]) -> None:
-    conditions(request)
-
-
-def conditions(request: Request[EditingParameters]) -> list[str]:
-    """The samples' conditions, the baseline first."""
-    named = list(dict.fromkeys(s.condition for s in request.samples_with_role("sample") if s.condition))
-    baseline = request.params.baseline_condition
-    if baseline is None:
-        return named
-    if baseline.casefold() not in map(str.casefold, named):
-        raise InputError(
-            f"No sample has the condition '{baseline}'; set baseline_condition to one in the sample sheet "
-            f"({', '.join(named) or 'it names none'})."
-        )
-    return sorted(named, key=lambda condition: condition.casefold() != baseline.casefold())
+    check_baseline(request.samples_with_role("sample"), request.params.baseline_condition)
+    check_alignments(request, need_qualities=True)
+    check_site_lists(request)
+    check_workflow(request)

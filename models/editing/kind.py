@@ -6,19 +6,21 @@ from pydantic import Field
 
 from models.analysis import (
     CHROM,
+    CONDITION,
     POSITION,
     READ_ID,
     SAMPLE,
     STRAND,
     Column,
     Kind,
-    OutputFile,
     Parameters,
     Role,
     Stage,
     Table,
 )
-from models.formats.detect import ALIGNMENTS, ANNOTATIONS, TABLES
+from models.editing.workflow_declarations import WORKFLOW_FILES, WORKFLOW_ROLES, WORKFLOW_STAGES
+from models.formats.roles import ALIGNMENTS_OR_RUN, REFERENCE, STAGES_BY_POSITION
+from models.sites.declarations import ANNOTATION, ANNOTATION_COLUMNS, EXCLUDE, SITE_STAGES
 
 
 class EditingParameters(Parameters):
@@ -41,13 +43,6 @@ class EditingParameters(Parameters):
     )
 
 
-CONDITION = Column("condition", "text", "The sample's condition in the sheet.")
-GENE_COLUMNS = (
-    Column("gene_id", "text", "The gene on the site's strand, from the annotation."),
-    Column("gene_name", "text", "That gene's name."),
-    Column("gene_region", "text", "The part of the gene that holds the site."),
-)
-
 SITES = Table(
     "sites",
     "Every reference C with enough reads, edited or not: a row per sample and site.",
@@ -63,6 +58,7 @@ SITES = Table(
         Column("level", "real", "The estimated fraction of molecules that carry U."),
         Column("low", "real", "Lower end of the level's 95% interval."),
         Column("high", "real", "Upper end of the level's 95% interval."),
+        Column("effective_reads", "real", "The error-free reads that would give as narrow an interval."),
         Column("probability", "real", "The probability that the site is edited (mixture only)."),
         Column("called", "boolean", "Whether the site is edited and passes every filter."),
         Column("filter", "text", "Why the site cannot be called: an exclude list, or edited_in_control."),
@@ -71,7 +67,7 @@ SITES = Table(
         Column("control_level", "real", "The control's level."),
         Column("replicates_covered", "integer", "Samples of this condition that list the site."),
         Column("replicates_called", "integer", "Samples of this condition in which the site is called."),
-        *GENE_COLUMNS,
+        *ANNOTATION_COLUMNS,
         Column("motif_log_ratio", "real", "Log likelihood ratio of the motif against its background."),
         Column("motif_p_value", "real", "The share of background sequences with at least that ratio."),
         Column("motif_chi2_p_value", "real", "The paper's χ² p-value of the motif."),
@@ -88,13 +84,15 @@ READS = Table(
         POSITION,
         STRAND,
         Column("base", "text", "What the alignment shows at the site: A, C, G, U, N or deletion."),
-        Column("probability", "real", "The probability that this molecule carries U, given the site's level."),
+        Column(
+            "probability", "real", "The probability that this molecule carries U, given the site's level."
+        ),
     ),
 )
 
 DIFFERENCES = Table(
     "differences",
-    "Each condition against the baseline, at the sites that are called in a sample of either.",
+    "Each condition against the baseline, at the sites that are called in any sample.",
     (
         CHROM,
         POSITION,
@@ -108,7 +106,7 @@ DIFFERENCES = Table(
         Column("high", "real", "Upper end of the difference's 95% interval."),
         Column("p_value", "real", "Two-sided, with replicates as the unit."),
         Column("fdr", "real", "Benjamini-Hochberg false discovery rate within the comparison."),
-        *GENE_COLUMNS,
+        *ANNOTATION_COLUMNS,
     ),
 )
 
@@ -116,33 +114,36 @@ EDITING = Kind(
     name="editing",
     help="Find C-to-U editing sites in direct RNA reads and measure their levels.",
     roles=(
-        Role("alignments", ALIGNMENTS, "Aligned reads with base qualities.", many=True, sample="sample"),
-        Role("reference", ("fasta",), "The FASTA that the reads are aligned to."),
+        Role(
+            "alignments", ALIGNMENTS_OR_RUN, "Aligned reads with base qualities.", many=True, sample="sample"
+        ),
+        REFERENCE,
         Role(
             "control",
-            ALIGNMENTS,
+            ALIGNMENTS_OR_RUN,
             "Aligned reads without editing: a knock-out or in-vitro transcripts.",
             required=False,
             many=True,
             sample="control",
             column="alignments",
         ),
-        Role(
-            "exclude",
-            ("vcf", "bcf", *TABLES),
-            "Known SNPs or m5C sites, as VCF, BED or a UCSC table.",
-            required=False,
-            many=True,
-        ),
-        Role("annotation", ANNOTATIONS, "Genes, as GTF or GFF3.", required=False),
+        EXCLUDE,
+        ANNOTATION,
+        *WORKFLOW_ROLES,
     ),
     parameters=EditingParameters,
     tables=(SITES, READS, DIFFERENCES),
-    files=(
-        OutputFile("sites.vcf", "The called sites, as VCF."),
-        OutputFile("sites.bed", "The called sites, as BED."),
+    files=WORKFLOW_FILES,
+    stages=(
+        *STAGES_BY_POSITION,
+        *SITE_STAGES,
+        *WORKFLOW_STAGES,
+        Stage("learn", "models.editing.stages:learn", "models.editing.stages:plan_pools"),
+        Stage("count", "models.editing.stages:count", "models.editing.stages:plan_regions"),
+        Stage("calibrate", "models.editing.stages:calibrate", "models.editing.stages:plan_pools"),
+        Stage("call", "models.editing.calling:call", "models.editing.calling:plan_calls"),
+        Stage("report", "models.editing.report:report"),
     ),
-    stages=(Stage("call", "models.editing.stages:call"),),
     check="models.editing.check:check",
     example="models.simulate.editing:example",
 )

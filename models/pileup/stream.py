@@ -29,6 +29,8 @@ from models.pileup.columns import (
 from models.pileup.records import BATCH_BYTES, Records, join_records, read_records
 from models.pileup.sites import FLANK, key_contig, key_position, key_reverse, site_keys
 
+OffsetRanges = Sequence[tuple[int, int]]
+
 END_OF_READS = np.iinfo(np.int64).max
 _COMPLEMENT = np.array([T, G, C, A, N], np.uint8)
 
@@ -53,6 +55,7 @@ class Pileup:
     """The sites are the positions in `regions` whose reference base, on a read's strand, is one of `bases`.
 
     `tally` counts the primary reads that start in the regions, as used or by why they are not.
+    `offset_ranges` narrows the reads to those parts of each file.
     """
 
     bams: Sequence[PreparedBam]
@@ -62,6 +65,7 @@ class Pileup:
     min_mapping_quality: int = 0
     need_qualities: bool = False
     tally: Counter[str] = field(default_factory=Counter)
+    offset_ranges: Sequence[OffsetRanges] | None = None
 
     def __post_init__(self) -> None:
         contigs = np.array([self.reference.index_of[region.chrom] for region in self.regions], np.int64)
@@ -69,7 +73,7 @@ class Pileup:
         self._borders = site_keys(contigs[:, None], spans).ravel()
 
     def __iter__(self) -> Iterator[Batch]:
-        for records, frontier in merge_records(self.bams, self.regions):
+        for records, frontier in merge_records(self.bams, self.regions, self.offset_ranges):
             yield self._unfold(records, frontier)
 
     def _inside(self, keys: np.ndarray) -> np.ndarray:
@@ -138,12 +142,17 @@ class Pileup:
         return keys, padded
 
 
-def merge_records(bams: Sequence[PreparedBam], regions: Sequence[Region]) -> Iterator[tuple[Records, int]]:
+def merge_records(
+    bams: Sequence[PreparedBam],
+    regions: Sequence[Region],
+    offset_ranges: Sequence[OffsetRanges] | None = None,
+) -> Iterator[tuple[Records, int]]:
     """Primary records in and near the regions, with the key below which no later record starts.
 
     Their `contig` counts the reference's contigs. The file that lags is always read next.
     """
-    streams = [_primary_records(bam, regions, BATCH_BYTES // len(bams)) for bam in bams]
+    by_file = zip(bams, offset_ranges or [bam.offset_ranges(regions) for bam in bams], strict=True)
+    streams = [_primary_records(bam, ranges, BATCH_BYTES // len(bams)) for bam, ranges in by_file]
     lagging = [(0, index) for index in range(len(streams))]
     while lagging:
         parts: list[Records] = []
@@ -159,8 +168,8 @@ def merge_records(bams: Sequence[PreparedBam], regions: Sequence[Region]) -> Ite
             yield join_records(parts), lagging[0][0] if lagging else END_OF_READS
 
 
-def _primary_records(bam: PreparedBam, regions: Sequence[Region], batch_bytes: int) -> Iterator[Records]:
-    for records in read_records(bam.path, bam.name, bam.offset_ranges(regions), batch_bytes):
+def _primary_records(bam: PreparedBam, ranges: OffsetRanges, batch_bytes: int) -> Iterator[Records]:
+    for records in read_records(bam.path, bam.name, ranges, batch_bytes):
         core = records.core
         primary = records.select(
             (core["flag"] & SKIPPED_FLAGS == 0)

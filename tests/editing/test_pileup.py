@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from benchmarks.editing_inputs import prepare
-from models.editing.realign import SAYS_C, SAYS_U, UNDECIDED, realign
+from models.editing.mixture.realign import SAYS_C, SAYS_U, UNDECIDED, realign
 from models.editing.vectors import u_call_vectors
 from models.pileup import stream
 from models.pileup.columns import C

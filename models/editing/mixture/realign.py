@@ -88,6 +88,7 @@ def _flank_costs(
         matches[code] = 0
     for i in range(length):
         matches[bases[np.uint64(base + step * i)]] |= 1 << i
+    matches[C] |= matches[T]  # a neighbouring C may be edited too, which must not count for this one
     rises, falls = -1, 0
     for i in range(flank):
         equal = matches[reference[np.uint64(column + step * i)]]

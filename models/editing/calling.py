@@ -1,0 +1,142 @@
+"""The stage that turns a region's evidence into rows of `sites` and `reads`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from models.editing.method import Estimates, SiteModel
+from models.editing.motif import add_motif
+from models.editing.pools import Pool, list_pools
+from models.editing.read_rows import write_read_rows
+from models.editing.stages import EditingJob, counts_at, load_counts, load_model
+from models.formats.inputs import open_inputs
+from models.formats.reference import Reference
+from models.pileup.columns import T
+from models.pileup.rows import site_columns
+from models.pileup.sites import SiteCounts, find_keys
+from models.sites.annotate import annotate
+from models.sites.exclude import excluded_by
+
+CALLED_ROWS_FILE, CALLS_FILE = "called.parquet", "calls.json"
+EDITED_IN_CONTROL = "edited_in_control"
+
+# One molecule is no site, however sure its call.
+_MIN_U_READS = 2
+# Where the sample is edited, a control that could be edited as much needs only this Bayes factor to share it.
+_SHARED_LOG_FACTOR = np.log(10)
+_ROWS_PER_WRITE = 200_000
+
+
+@dataclass(frozen=True)
+class _Calls:
+    pool: Pool
+    sites: SiteCounts
+    rows: pl.DataFrame
+
+    @property
+    def called_keys(self) -> np.ndarray:
+        return self.sites.key[self.rows["called"].to_numpy()]
+
+
+def plan_calls(job: EditingJob) -> list[int]:
+    return list(range(len(job.shard_folders("count"))))
+
+
+def call(job: EditingJob, shard: int) -> None:
+    inputs, folder = open_inputs(job, need_qualities=True), job.shard_folders("count")[shard]
+    pools = [pool for pool in list_pools(job) if not pool.is_control]
+    calls = [_call_sample(job, folder, pool, inputs.reference) for pool in pools]
+    called_anywhere = np.unique(np.concatenate([each.called_keys for each in calls]))
+    kept, tallies = [], {}
+    for each in calls:
+        rows = each.rows.with_columns(**_replicate_support(each, calls))
+        for start in range(0, len(rows), _ROWS_PER_WRITE):
+            chunk = slice(start, start + _ROWS_PER_WRITE)
+            final = add_motif(job, inputs.reference, annotate(job, rows[chunk]))
+            job.write_rows("sites", final)
+            kept.append(final.filter(find_keys(called_anywhere, each.sites.key[chunk]) >= 0))
+        tallies[each.pool.name] = {
+            "sites": len(rows),
+            "called": len(each.called_keys),
+            "filtered": rows["filter"].count(),
+        }
+        chosen = {
+            "called": rows["called"].to_numpy(),
+            "candidates": rows["called"].to_numpy() | (each.sites.counts[:, T] > 0),
+            "all": np.ones(len(rows), np.bool_),
+            "none": np.zeros(len(rows), np.bool_),
+        }[job.params.reads]
+        if len(sites := each.sites.select(chosen)):
+            control = _control_counts(folder, each.pool, sites)
+            probabilities = load_model(job, each.pool).read_probabilities(sites, control)
+            write_read_rows(job, inputs, each.pool, sites, probabilities)
+    if kept:
+        pl.concat(kept).write_parquet(job.folder / CALLED_ROWS_FILE)
+    (job.folder / CALLS_FILE).write_text(json.dumps(tallies))
+
+
+def _call_sample(job: EditingJob, folder: Path, pool: Pool, reference: Reference) -> _Calls:
+    sites = load_counts(folder, pool)
+    sites = sites.select(sites.depth >= job.params.min_depth)
+    control = _control_counts(folder, pool, sites)
+    found = load_model(job, pool).estimate(sites, control)
+    edited = _is_edited(job, found)
+    rows = site_columns(sites, reference).with_columns(
+        sample=pl.lit(pool.name),
+        condition=pl.lit(pool.samples[0].condition, pl.String),
+        depth=sites.depth,
+        u_reads=sites.counts[:, T],
+        level=found.level.value.round(6),
+        low=found.level.low.round(6),
+        high=found.level.high.round(6),
+        effective_reads=found.level.effective_reads.round(2),
+        probability=found.probability.round(10),
+    )
+    reason = excluded_by(job, rows)
+    if pool.control and control is not None:
+        rows = rows.with_columns(_judge_control(job, load_model(job, pool.control), control, found, edited))
+        shared = pl.when(pl.col("control_status") == "edited").then(pl.lit(EDITED_IN_CONTROL))
+        reason = reason.fill_null(rows.select(shared).to_series())
+    return _Calls(pool, sites, rows.with_columns(filter=reason, called=edited & reason.is_null().to_numpy()))
+
+
+def _control_counts(folder: Path, pool: Pool, sites: SiteCounts) -> SiteCounts | None:
+    return counts_at(sites, load_counts(folder, pool.control)) if pool.control else None
+
+
+def _is_edited(job: EditingJob, found: Estimates) -> np.ndarray:
+    doubtful = found.probability < job.params.min_probability  # never, for a method without a test
+    return ~doubtful & (found.level.value > job.params.min_level) & (found.u_reads >= _MIN_U_READS)
+
+
+def _judge_control(
+    job: EditingJob, model: SiteModel, control: SiteCounts, sample: Estimates, edited: np.ndarray
+) -> pl.DataFrame:
+    # A few reads can show that a site is shared, though they cannot show that it is not.
+    seen = control.depth > 0
+    found = model.estimate(control.select(seen), None)
+    alike = edited[seen] & (found.level.high >= sample.level.low[seen]) & (found.u_reads >= _MIN_U_READS)
+    status = (control.depth >= job.params.min_depth).astype(np.uint8)
+    status[
+        np.flatnonzero(seen)[_is_edited(job, found) | alike & (found.log_bayes_factor > _SHARED_LOG_FACTOR)]
+    ] = 2
+    level = np.full(len(control), np.nan)
+    level[seen] = found.level.value.round(6)
+    statuses = pl.Series(["no_coverage", "unedited", "edited"]).gather(status)
+    return pl.DataFrame({"control_status": statuses, "control_depth": control.depth, "control_level": level})
+
+
+def _replicate_support(own: _Calls, calls: list[_Calls]) -> dict[str, np.ndarray]:
+    condition = own.pool.samples[0].condition
+    replicates = [each for each in calls if each.pool.samples[0].condition == condition]
+    return {
+        "replicates_covered": np.sum(
+            [find_keys(r.sites.key, own.sites.key) >= 0 for r in replicates], axis=0
+        ),
+        "replicates_called": np.sum(
+            [find_keys(r.called_keys, own.sites.key) >= 0 for r in replicates], axis=0
+        ),
+    }

@@ -1,0 +1,108 @@
+"""The paper's methods: an isolation forest learns the basecaller's false U calls, and an outlier is real."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+from sklearn.ensemble import IsolationForest
+
+from models.editing.method import Estimates
+from models.editing.survey import Survey, evenly, plainly_edited
+from models.editing.vectors import u_call_vectors
+from models.errors import InputError
+from models.pileup.columns import CALLS, C, T
+from models.pileup.counts import count_bases
+from models.pileup.sites import FLANK, SiteCounts, find_keys
+from models.pileup.stream import Batch
+from models.stats.mixture import estimate_binned
+
+_MIN_TRAINING_CALLS = 20
+_MAX_TRAINING_CALLS = 10_000
+
+
+@dataclass(frozen=True)
+class Forest:
+    """iForest, on all eight values. The paper gives no settings, so the contamination is our choice.
+
+    The training rows are what is saved; the seeded forest grows again from them.
+    """
+
+    training: np.ndarray
+    seed: int
+
+    extra_columns: ClassVar[int] = 1
+    settings: ClassVar[dict[str, float]] = {"contamination": 0.1}
+
+    @staticmethod
+    def features(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which calls can be real at all, and the features of those."""
+        return np.ones(len(vectors), np.bool_), vectors
+
+    @classmethod
+    def learn(cls, sample: Survey, control: Survey | None, seed: int) -> Self:
+        survey = control or sample
+        sites = count_bases(survey.pileup([C]))
+        unedited = sites.key[~plainly_edited(sites.counts[:, T], sites.depth)]
+        found = [np.empty((0, 2 * FLANK + 2), np.int16)]
+        for batch in survey.pileup([C]):
+            visits, vectors = u_call_vectors(batch)
+            found.append(vectors[find_keys(unedited, batch.keys[batch.columns.visit_site[visits]]) >= 0])
+        training = cls.features(np.concatenate(found))[1]
+        if len(training) < _MIN_TRAINING_CALLS:
+            raise InputError(
+                f"{survey.name} has {len(training)} false U calls that a forest can learn from, and it needs "
+                f"{_MIN_TRAINING_CALLS}; give more reads, or use the method mixture."
+            )
+        return cls(training[evenly(len(training), _MAX_TRAINING_CALLS)], seed)
+
+    @cached_property
+    def _forest(self) -> IsolationForest:
+        return IsolationForest(random_state=int(self.seed), **self.settings).fit(self.training)
+
+    def classify(self, batch: Batch) -> np.ndarray:
+        """1 for a real U, else 0."""
+        visits, vectors = u_call_vectors(batch)
+        eligible, features = self.features(vectors)
+        real = np.zeros(len(batch.columns.visit_site), np.uint8)
+        if len(features):
+            real[visits[eligible]] = self._forest.predict(features) == -1
+        return real
+
+    def add_evidence(self, batch: Batch, counts: np.ndarray) -> None:
+        np.add.at(counts[:, CALLS], batch.columns.visit_site[self.classify(batch) == 1], 1)
+
+
+class ForestPlus(Forest):
+    """iForest+: a window with any error is false, and the rest are judged by two qualities.
+
+    The paper standardises them, which changes nothing in a forest.
+    """
+
+    settings: ClassVar = {"n_estimators": 200, "max_samples": 1.0, "bootstrap": True, "contamination": 0.042}
+
+    @staticmethod
+    def features(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        qualities, insertions = vectors[:, :-1], vectors[:, -1]
+        clean = (qualities > 0).all(axis=1) & (insertions == 0)
+        return clean, np.column_stack([qualities[clean, FLANK], qualities[clean].mean(axis=1).round(1)])
+
+
+@dataclass(frozen=True)
+class CountingModel:
+    """The paper's level: the calls judged real, over the depth. Its interval covers sampling, not its bias."""
+
+    @classmethod
+    def fit(cls, name: str, scorer: object, sites: SiteCounts, control: SiteCounts | None) -> Self:
+        return cls()
+
+    def estimate(self, sites: SiteCounts, control: SiteCounts | None) -> Estimates:
+        real, untested = sites.counts[:, CALLS], np.full(len(sites), np.nan)
+        level = estimate_binned(np.column_stack([sites.depth - real, real]), [0, 1], [1, 0])
+        return Estimates(level._replace(value=real / sites.depth), real, untested, untested)
+
+    def read_probabilities(self, sites: SiteCounts, control: SiteCounts | None) -> np.ndarray:
+        return np.tile([0.0, 1.0], (len(sites), 1))
+
+    def describe(self) -> dict[str, float]:
+        return {}

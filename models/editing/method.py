@@ -1,0 +1,69 @@
+"""What an editing method provides. Each has a scorer for reads and a model of sites, both learned per sample.
+
+Both are dataclasses of arrays and numbers, which `models.editing.saved` carries from stage to stage.
+"""
+
+from pkgutil import resolve_name
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from models.editing.survey import Survey
+from models.pileup.sites import SiteCounts
+from models.pileup.stream import Batch
+from models.stats.mixture import Fractions
+
+_METHODS = {
+    "mixture": ("models.editing.mixture.scorer:MixtureScorer", "models.editing.mixture.model:MixtureModel"),
+    "iforest": ("models.editing.forest:Forest", "models.editing.forest:CountingModel"),
+    "iforest_plus": ("models.editing.forest:ForestPlus", "models.editing.forest:CountingModel"),
+}
+
+
+class Estimates(NamedTuple):
+    """Per site. `u_reads` are those the method reads as U. Without a test, the last two are NaN."""
+
+    level: Fractions
+    u_reads: np.ndarray
+    probability: np.ndarray
+    log_bayes_factor: np.ndarray
+
+
+class Scorer(Protocol):
+    """Sorts reads into classes, and sums `extra_columns` numbers per site after the six calls."""
+
+    @property
+    def extra_columns(self) -> int: ...
+
+    @classmethod
+    def learn(cls, sample: Survey, control: Survey | None, seed: int) -> Self: ...
+
+    def classify(self, batch: Batch) -> np.ndarray:
+        """The class of each visit."""
+
+    def add_evidence(self, batch: Batch, counts: np.ndarray) -> None: ...
+
+
+class SiteModel(Protocol):
+    """`control` holds the control's counts at the same sites, zero where it has none."""
+
+    @classmethod
+    def fit(cls, name: str, scorer: Any, sites: SiteCounts, control: SiteCounts | None) -> Self: ...
+
+    def estimate(self, sites: SiteCounts, control: SiteCounts | None) -> Estimates: ...
+
+    def read_probabilities(self, sites: SiteCounts, control: SiteCounts | None) -> np.ndarray:
+        """[site, class]: the probability that such a read carries U."""
+
+    def describe(self) -> dict[str, float]:
+        """A few learned numbers, for the summary."""
+
+
+def scorer_type(method: str) -> type[Scorer]:
+    scorer: type[Scorer] = resolve_name(_METHODS[method][0])
+    return scorer
+
+
+def site_model_type(method: str) -> type[SiteModel]:
+    model: type[SiteModel] = resolve_name(_METHODS[method][1])
+    return model

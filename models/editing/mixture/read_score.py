@@ -1,0 +1,113 @@
+"""How much a U call looks like a true U: a logistic model of its qualities and the matches around it.
+
+It learns from the sample itself, U calls at a reference T against those at a reference C, so it follows any
+basecaller's quality scale.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from models.jit import kernel
+from models.pileup.columns import Columns
+from models.pileup.sites import FLANK
+
+# A score counts by its bin. The borders are these quantiles of true U.
+BIN_QUANTILES = (0.02, 0.06, 0.15, 0.3, 0.5, 0.75)
+BINS = len(BIN_QUANTILES) + 1
+
+_WINDOW = 2 * FLANK + 1
+_FEATURES = _WINDOW + 13
+# The qualities of the call and of its two neighbours interact with everything; the others only bend.
+_PAIRS = np.array(
+    [(i, j) for i in range(_WINDOW) for j in range(_FEATURES) if i == j or abs(i - FLANK) <= 1]
+).T
+_LINEAR_PENALTY, _PAIR_PENALTY = 20.0, 100.0
+# With few false calls to learn from, the score falls back on the qualities at and beside the call.
+_PRIOR_WEIGHTS = {FLANK - 1: 0.3, FLANK: 1.0, FLANK + 1: 0.3}
+_MAX_TRUE_PER_FALSE = 3
+_NEWTON_STEPS = 7
+_LOG_QUALITY = np.log1p(np.arange(256, dtype=np.float32))
+
+
+@dataclass(frozen=True)
+class ReadScore:
+    mean: np.ndarray
+    scale: np.ndarray
+    linear: np.ndarray
+    quadratic: np.ndarray
+    borders: np.ndarray
+
+    @classmethod
+    def fit(cls, true_u: np.ndarray, false_u: np.ndarray, false_weights: np.ndarray) -> Self:
+        features = np.concatenate([true_u, false_u])
+        mean, scale = features.mean(axis=0), features.std(axis=0) + np.float32(0.05)
+        standard = (features - mean) / scale
+        design = np.column_stack(
+            [standard, standard[:, _PAIRS[0]] * standard[:, _PAIRS[1]], np.ones(len(standard), np.float32)]
+        )
+        is_true = (np.arange(len(features)) < len(true_u)).astype(np.float32)
+        true_weight = min(1, _MAX_TRUE_PER_FALSE * false_weights.sum() / len(true_u))
+        weights = np.concatenate([np.full(len(true_u), true_weight), false_weights]).astype(np.float32)
+        penalty = np.repeat([_LINEAR_PENALTY, _PAIR_PENALTY, 0.01], [_FEATURES, _PAIRS.shape[1], 1])
+        prior = np.zeros(len(penalty))
+        prior[list(_PRIOR_WEIGHTS)] = list(_PRIOR_WEIGHTS.values())
+
+        coefficients = np.zeros(len(penalty))
+        for _ in range(_NEWTON_STEPS):
+            fitted = (1 + np.tanh(design @ coefficients.astype(np.float32) / 2)) / 2
+            rooted = design * np.sqrt(weights * fitted * (1 - fitted))[:, None]
+            gradient = design.T @ (weights * (is_true - fitted)) - penalty * (coefficients - prior)
+            coefficients += np.linalg.solve(rooted.T @ rooted + np.diag(penalty), gradient)
+
+        quadratic = np.zeros((_FEATURES, _FEATURES), np.float32)
+        quadratic[*_PAIRS] = coefficients[_FEATURES:-1]
+        scores = design[: len(true_u), :-1] @ coefficients[:-1]
+        linear = coefficients[:_FEATURES].astype(np.float32)
+        return cls(mean, scale, linear, quadratic, np.quantile(scores, BIN_QUANTILES))
+
+    def bins(self, features: np.ndarray) -> np.ndarray:
+        standard = (features - self.mean) / self.scale
+        scores = np.einsum("ij,ij->i", standard @ self.quadratic + self.linear, standard)
+        return np.searchsorted(self.borders, scores)
+
+
+def call_features(columns: Columns, visits: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """A row per visit, from the three bases on each side of the call and the read's mean quality."""
+    if not len(visits):
+        return np.empty((0, _FEATURES), np.float32)
+    totals = np.add.reduceat(columns.qualities, columns.query_borders[:-1], dtype=np.int64)
+    read_quality = np.log1p(totals / np.diff(columns.query_borders))[columns.reads_of(visits)]
+    return _call_features(columns, columns.visit_column[visits], centres[visits], read_quality)
+
+
+@kernel()
+def _call_features(
+    columns: Columns, visited: np.ndarray, centres: np.ndarray, read_quality: np.ndarray
+) -> np.ndarray:
+    features = np.empty((len(centres), _FEATURES), np.float32)
+    for row in range(len(centres)):
+        column, centre = visited[row], centres[row]
+        lowest = lowest_near = np.float32(np.inf)
+        for offset in range(-FLANK, FLANK + 1):
+            features[row, FLANK + offset] = quality = _LOG_QUALITY[columns.qualities[centre + offset]]
+            lowest = min(lowest, quality)
+            if abs(offset) <= 1:
+                lowest_near = min(lowest_near, quality)
+        features[row, _WINDOW], features[row, _WINDOW + 1] = lowest, lowest_near
+        features[row, _WINDOW + 2] = read_quality[row]
+        at = _WINDOW + 3
+        for side in (-1, 1):
+            unbroken = True
+            for distance in range(1, FLANK + 1):
+                matches = (
+                    columns.bases[centre + side * distance] == columns.reference[column + side * distance]
+                )
+                unbroken &= matches
+                features[row, at] = unbroken
+                at += 1
+                if distance > 1:
+                    features[row, at] = matches
+                    at += 1
+    return features

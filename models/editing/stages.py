@@ -1,0 +1,126 @@
+"""The stages that gather evidence: learn to score reads, count them at every site, and model the sites."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from models.editing.kind import EditingParameters
+from models.editing.method import Scorer, SiteModel, scorer_type, site_model_type
+from models.editing.pools import Pool, list_pools
+from models.editing.saved import load, save
+from models.editing.survey import Survey
+from models.errors import InputError
+from models.formats.inputs import Inputs, Region, RegionShard, open_inputs
+from models.job import Job
+from models.pileup.columns import CALLS, C
+from models.pileup.counts import count_bases, count_substitutions
+from models.pileup.sites import SiteCounts, find_keys
+from models.pileup.stream import Batch, Pileup
+
+EditingJob = Job[EditingParameters]
+
+# Sites this deep teach the model even where `min_depth` keeps them out of the table.
+_TEACHING_DEPTH = 10
+_BASES_PER_SHARD = 100_000_000
+_SPAN_PER_SHARD = 4_000_000
+_MAX_FITTED_SITES = 200_000
+_SCORER_FILE, _MODEL_FILE = "scorer.npz", "model.npz"
+
+
+def plan_pools(job: EditingJob) -> list[int]:
+    return [pool.number for pool in list_pools(job)]
+
+
+def plan_regions(job: EditingJob) -> list[RegionShard]:
+    # A shard's memory follows its sites, and a lower depth limit lets more of them through.
+    bases = _BASES_PER_SHARD * (1 + _kept_depth(job)) // (1 + _TEACHING_DEPTH)
+    return open_inputs(job, need_qualities=True).region_shards(bases, _SPAN_PER_SHARD)
+
+
+def learn(job: EditingJob, number: int) -> None:
+    inputs, pool = open_inputs(job, need_qualities=True), list_pools(job)[number]
+
+    def survey(pool: Pool) -> Survey:
+        return Survey(pool.name, pool.bams(inputs), inputs.reference, job.params.min_mapping_quality)
+
+    control = survey(pool.control) if pool.control else None
+    save(
+        job.folder / _SCORER_FILE,
+        scorer_type(job.params.method).learn(survey(pool), control, job.params.seed),
+    )
+
+
+def count(job: EditingJob, shard: RegionShard) -> None:
+    inputs = open_inputs(job, need_qualities=True)
+    regions = inputs.regions(shard)
+    for pool in list_pools(job):
+        _count_pool(job, pool, open_pileup(job, inputs, pool, regions))
+
+
+def calibrate(job: EditingJob, number: int) -> None:
+    pool, folders = list_pools(job)[number], job.shard_folders("count")
+    total = sum(read_tally(folder, pool)["sites"] for folder in folders)
+    if not total:
+        raise InputError(
+            f"No reference C has {_kept_depth(job)} reads of {pool.name} on one strand; give more reads, or "
+            "lower min_depth."
+        )
+    step = -(-total // _MAX_FITTED_SITES)
+    parts, control_parts = [], []
+    for folder in folders:
+        sites = load_counts(folder, pool)
+        parts.append(sites.select(np.arange(0, len(sites), step)))
+        if pool.control:
+            control_parts.append(counts_at(parts[-1], load_counts(folder, pool.control)))
+    control = SiteCounts.join(control_parts) if pool.control else None
+    fit = site_model_type(job.params.method).fit
+    save(job.folder / _MODEL_FILE, fit(pool.name, load_scorer(job, pool), SiteCounts.join(parts), control))
+
+
+def open_pileup(job: EditingJob, inputs: Inputs, pool: Pool, regions: list[Region]) -> Pileup:
+    return Pileup(pool.bams(inputs), inputs.reference, regions, [C], job.params.min_mapping_quality, True)
+
+
+def load_scorer(job: EditingJob, pool: Pool) -> Scorer:
+    return load(job.shard_folders("learn")[pool.number] / _SCORER_FILE, scorer_type(job.params.method))
+
+
+def load_model(job: EditingJob, pool: Pool) -> SiteModel:
+    return load(job.shard_folders("calibrate")[pool.number] / _MODEL_FILE, site_model_type(job.params.method))
+
+
+def load_counts(folder: Path, pool: Pool) -> SiteCounts:
+    return load(folder / f"{pool.number}.npz", SiteCounts)
+
+
+def read_tally(folder: Path, pool: Pool) -> dict:
+    tally: dict = json.loads((folder / f"{pool.number}.json").read_text())
+    return tally
+
+
+def counts_at(sites: SiteCounts, other: SiteCounts) -> SiteCounts:
+    """The other pool's counts at these sites, zero where it has none."""
+    index = find_keys(other.key, sites.key)
+    counts = np.zeros_like(sites.counts)
+    counts[index >= 0] = other.counts[index[index >= 0]]
+    return SiteCounts(sites.key, sites.context, counts)
+
+
+def _kept_depth(job: EditingJob) -> int:
+    return min(job.params.min_depth, _TEACHING_DEPTH)
+
+
+def _count_pool(job: EditingJob, pool: Pool, pileup: Pileup) -> None:
+    scorer, substitutions = load_scorer(job, pool), np.zeros((CALLS, CALLS), np.int64)
+
+    def batches() -> Iterator[Batch]:
+        for batch in pileup:
+            substitutions[:] += count_substitutions(batch)
+            yield batch
+
+    sites = count_bases(batches(), _kept_depth(job), 0, scorer.extra_columns, scorer.add_evidence)
+    save(job.folder / f"{pool.number}.npz", sites)
+    tally = {"sites": len(sites), "reads": pileup.tally, "substitutions": substitutions.tolist()}
+    (job.folder / f"{pool.number}.json").write_text(json.dumps(tally))

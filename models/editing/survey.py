@@ -1,0 +1,50 @@
+"""A bounded part of a sample's reads, to learn from. The input alone decides which."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from models.formats.inputs import PreparedBam, Region
+from models.formats.reference import Reference
+from models.pileup.stream import Pileup
+
+SURVEY_BASES = 4_000_000
+# Reads are taken in stretches, so that they pile up even where a transcriptome is thinly covered.
+_STRETCH_BASES = 50_000
+
+
+@dataclass(frozen=True)
+class Survey:
+    name: str
+    bams: Sequence[PreparedBam]
+    reference: Reference
+    min_mapping_quality: int
+
+    def pileup(self, bases: Sequence[int]) -> Pileup:
+        step = -(-sum(bam.aligned_bases for bam in self.bams) // SURVEY_BASES)
+        ranges, contigs, passed = [], set(), 0
+        for bam in self.bams:
+            index, runs = bam.index, bam.placed_runs[0]
+            before = passed + np.cumsum(index.bases[runs]) - index.bases[runs]
+            runs = runs[before // _STRETCH_BASES % step == 0]
+            passed += bam.aligned_bases
+            ranges.append(
+                list(zip(index.offsets[runs].tolist(), index.offsets[runs + 1].tolist(), strict=True))
+            )
+            contigs.update(bam.contig_of[index.tids[runs]].tolist())
+        names, lengths = self.reference.names, self.reference.lengths
+        regions = [Region(names[contig], 0, int(lengths[contig])) for contig in sorted(contigs)]
+        return Pileup(
+            self.bams, self.reference, regions, bases, self.min_mapping_quality, True, offset_ranges=ranges
+        )
+
+
+def evenly(count: int, at_most: int) -> np.ndarray:
+    """Indices spread over `range(count)`."""
+    return np.arange(min(count, at_most)) * count // max(min(count, at_most), 1)
+
+
+def plainly_edited(u_reads: np.ndarray, reads: np.ndarray) -> np.ndarray:
+    """Sites to keep out of a first picture of the errors. No basecaller errs so often at more than a few."""
+    return (u_reads >= 3) & (u_reads >= 0.3 * reads)
