@@ -12,7 +12,7 @@ from models.learn.trees import Trees
 MemberType = Literal["boosting", "forest", "network", "linear", "kernel_machine", "neighbours"]
 
 NEIGHBOURS = 5
-_DISTANCES_PER_BLOCK = 1 << 22
+_VALUES_PER_BLOCK = 1 << 20
 
 
 def logistic(log_odds: np.ndarray) -> np.ndarray:
@@ -55,25 +55,40 @@ class Linear:
         return cls(arrays.get("weights", np.float64, columns), arrays.get("bias", np.float64, 1))
 
 
+def ramp_inputs(rows: np.ndarray, ramps: np.ndarray) -> np.ndarray:
+    """Each column once for each ramp (start, end, slope): it rises between the two, and is 0 at 0."""
+    start, end, slope = ramps.T
+    return ((rows[:, :, None].clip(start, end) - np.clip(0, start, end)) * slope).reshape(len(rows), -1)
+
+
 @dataclass(frozen=True)
 class Network:
-    """One hidden layer of rectified units."""
+    """One hidden layer of rectified units, over `ramp_inputs`."""
 
+    ramps: np.ndarray
     hidden_weights: np.ndarray
     hidden_bias: np.ndarray
     weights: np.ndarray
     bias: np.ndarray
 
     def log_odds(self, rows: np.ndarray) -> np.ndarray:
-        return np.maximum(rows @ self.hidden_weights + self.hidden_bias, 0) @ self.weights + self.bias
+        blocks = np.array_split(rows, 1 + len(rows) * len(self.hidden_weights) // _VALUES_PER_BLOCK)
+        hidden = (
+            ramp_inputs(block, self.ramps) @ self.hidden_weights + self.hidden_bias
+            for block in blocks
+            if len(block)
+        )
+        return np.concatenate([np.maximum(units, 0) @ self.weights for units in hidden]) + self.bias
 
     @classmethod
     def read(cls, arrays: ArrayReader, columns: int) -> Self:
-        hidden = arrays.get("hidden_weights", np.float64, columns, None)
-        output = Linear.read(arrays, hidden.shape[1])
-        return cls(
-            hidden, arrays.get("hidden_bias", np.float64, hidden.shape[1]), output.weights, output.bias
+        ramps = arrays.get("ramps", np.float32, None, 3)
+        hidden = arrays.get("hidden_weights", np.float32, columns * len(ramps), None)
+        hidden_bias, output = (
+            arrays.get("hidden_bias", np.float32, hidden.shape[1]),
+            Linear.read(arrays, hidden.shape[1]),
         )
+        return cls(ramps, hidden, hidden_bias, output.weights, output.bias)
 
 
 @dataclass(frozen=True)
@@ -119,7 +134,7 @@ class Neighbours:
 
 def _squared_distances(rows: np.ndarray, points: np.ndarray) -> Iterator[np.ndarray]:
     points = points.astype(np.float64)
-    for block in np.array_split(rows, 1 + len(rows) * len(points) // _DISTANCES_PER_BLOCK):
+    for block in np.array_split(rows, 1 + len(rows) * len(points) // _VALUES_PER_BLOCK):
         yield (
             (block.astype(np.float64) ** 2).sum(axis=1)[:, None]
             + (points**2).sum(axis=1)

@@ -32,9 +32,11 @@ def from_linear(fitted: Any) -> Linear:
     return Linear(*_doubles(fitted.coef_[0], fitted.intercept_))
 
 
-def from_network(fitted: Any) -> Network:
+def from_network(fitted: Any, ramps: np.ndarray) -> Network:
     (hidden, output), (hidden_bias, bias) = fitted.coefs_, fitted.intercepts_
-    return Network(*_doubles(hidden, hidden_bias, output[:, 0], bias))
+    return Network(
+        ramps, hidden.astype(np.float32), hidden_bias.astype(np.float32), *_doubles(output[:, 0], bias)
+    )
 
 
 def from_support_vectors(fitted: Any) -> KernelMachine:

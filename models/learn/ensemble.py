@@ -1,6 +1,6 @@
 """The default classifier for rows of features: boosted trees, randomised trees and a small network.
 
-Each is the best of the three on some set of standards, and their mean is as good as the best on all.
+Each is the best of the three on some set of standards, and their mean is about as good as the best on all.
 """
 
 import warnings
@@ -11,10 +11,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
 from models.learn import convert
-from models.learn.classifier import Classifier, Scaler
+from models.learn.classifier import Classifier, Network, Scaler, ramp_inputs
 
 _NORMAL_DECILE_RANGE = 2.563
 _SCALED_LIMIT = 4.0
+# With enough rows, a network learns a feature's bends better when it gets the feature in pieces.
+_ROWS_FOR_RAMPS = 1_000
+_KNOTS = np.array([-_SCALED_LIMIT, -2, -1, -0.5, 0, 0.5, 1, 2, _SCALED_LIMIT], np.float32)
+_RAMPS = np.column_stack([_KNOTS[:-1], _KNOTS[1:], 1 / np.diff(_KNOTS)])
+_STRAIGHT = np.array([[-_SCALED_LIMIT, _SCALED_LIMIT, 1]], np.float32)
 
 
 def balanced_weights(labels: np.ndarray) -> np.ndarray:
@@ -26,34 +31,39 @@ def fit_ensemble(features: np.ndarray, labels: np.ndarray, seed: int) -> Classif
     scaler = _robust_scaler(features)
     rows, weights, count = scaler(features), balanced_weights(labels), len(labels)
     boosting = HistGradientBoostingClassifier(
-        max_iter=int(np.clip(count / 30, 60, 250)),
-        learning_rate=float(np.clip(300 / count, 0.05, 0.12)),
+        max_iter=int(np.clip(count / 25, 60, 400)),
+        learning_rate=float(np.clip(250 / count, 0.025, 0.12)),
         max_leaf_nodes=int(np.clip(count / 300, 8, 31)),
-        min_samples_leaf=int(np.clip(count / 40, 3, 20)),
-        max_features=0.3,
-        max_bins=int(np.clip(count / 10, 16, 255)),
+        min_samples_leaf=int(np.clip(count / 40, 3, 40)),
+        max_features=0.15,
+        max_bins=int(np.clip(count / 10, 16, 127)),
+        l2_regularization=float(np.clip(count / 2000, 0.1, 5)),
         early_stopping=False,
         random_state=seed,
-    )
-    forest = ExtraTreesClassifier(100, max_features=0.3, max_leaf_nodes=256, random_state=seed)
+    ).fit(rows, labels, weights)
+    forest = ExtraTreesClassifier(
+        60, max_features=0.5, min_samples_leaf=max(count // 1500, 1), random_state=seed
+    ).fit(rows, labels, weights)
+    members = convert.from_histogram_boosting(boosting), convert.from_forest(forest)
+    return Classifier(scaler, [*members, _fit_network(rows, labels, weights, seed)])
+
+
+def _fit_network(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int) -> Network:
+    count = len(labels)
+    is_large = count >= _ROWS_FOR_RAMPS
+    ramps = _RAMPS if is_large else _STRAIGHT
     network = MLPClassifier(
-        (64,),
-        alpha=min(3.0, 600 / count),
-        learning_rate_init=0.005,
-        max_iter=int(np.clip(300_000 / count, 20, 150)),
+        (48,),
+        alpha=min(1.0, 3000 / count) if is_large else min(3.0, 600 / count),
+        learning_rate_init=0.002 if is_large else 0.005,
+        max_iter=int(np.clip(300_000 / count, 10, 80 if is_large else 150)),
         n_iter_no_change=150,
         random_state=seed,
     )
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the network is meant to stop at max_iter
-        for estimator in (boosting, forest, network):
-            estimator.fit(rows, labels, sample_weight=weights)
-    members = (
-        convert.from_histogram_boosting(boosting),
-        convert.from_forest(forest),
-        convert.from_network(network),
-    )
-    return Classifier(scaler, members)
+        warnings.simplefilter("ignore", ConvergenceWarning)  # it is meant to stop at max_iter
+        network.fit(ramp_inputs(rows, ramps), labels, sample_weight=weights)
+    return convert.from_network(network, ramps)
 
 
 def _robust_scaler(features: np.ndarray) -> Scaler:

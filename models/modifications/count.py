@@ -99,14 +99,14 @@ def checked_tallies(job: Job[ModificationParameters]) -> dict[str, Counter[str]]
         unfit = tally["tags_of_another_sequence"] + tally["malformed_tags"]
         if unfit > tally["with_calls"]:
             raise InputError(
-                f"The MM and ML tags of {unfit:,} reads of {sample.name} do not fit their sequence; align the "
-                "reads as Dorado wrote them, without trimming or hard clips (minimap2 -y -Y)."
+                f"The MM and ML tags of {unfit:,} reads of {sample.name} do not fit their sequence; align "
+                "the reads as Dorado wrote them, without trimming or hard clips (minimap2 -y -Y)."
             )
         if not tally["with_calls"] and tally["low_mapping_quality"] and not tally["without_tags"]:
             raise InputError(f"No read of {sample.name} reaches min_mapping_quality; lower it.")
         if not tally["with_calls"] or not modifications_of(job, [sample]):
             raise InputError(
-                f"{sample.name} has no MM and ML tags of a known RNA modification; basecall "
-                "with Dorado's models and keep the tags (samtools fastq -T MM,ML | minimap2 -y)."
+                f"{sample.name} has no MM and ML tags of a known RNA modification; run Dorado "
+                "with its model and keep the tags (samtools fastq -T MM,ML | minimap2 -y)."
             )
     return tallies

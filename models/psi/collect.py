@@ -3,9 +3,12 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 
 from models.errors import InputError
 from models.formats.inputs import open_inputs
@@ -14,7 +17,7 @@ from models.job import Job
 from models.psi import feature_table
 from models.psi.check import from_tables
 from models.psi.features import CALLS
-from models.psi.kind import READ_STAGE, TrainParameters
+from models.psi.kind import READ_STAGE, STANDARD_FEATURES, TrainParameters
 from models.psi.loci import load_loci
 from models.psi.metadata import MAX_FEATURES, UNNAMED_SITE
 from models.psi.places import MAX_SITES, wanted_sites
@@ -54,6 +57,29 @@ def site_names(job: Job[TrainParameters]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def export_features(job: Job[TrainParameters]) -> None:
+    """As tables that both kinds can take in place of alignments and signal."""
+    for role, file in STANDARD_FEATURES.items():
+        tables = (
+            pl.read_parquet(path, glob=False)
+            .select(pl.lit(site).alias("site"), _READ_ID, pl.exclude(_READ_ID, _CALL))
+            .to_arrow()
+            for site, path, _ in _parts(job, role)
+        )
+        first = next(tables)
+        with pq.ParquetWriter(job.output_path(file.name), first.schema, compression="zstd") as writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
+
+
+def _parts(job: Job[TrainParameters], role: str) -> Iterator[tuple[str, Path, int]]:
+    """Each stored table's site, path and number of reads."""
+    for folder in job.shard_folders(READ_STAGE):
+        its_role, listed = json.loads((folder / _SITES_FILE).read_text())
+        for site, (number, reads) in listed.items() if its_role == role else ():
+            yield site, folder / f"{number}.parquet", reads
+
+
 def load_standards(job: Job[TrainParameters], site: str) -> StandardReads | None:
     """None if a standard has no read there."""
     unmodified, modified = _load(job, site, "unmodified"), _load(job, site, "modified")
@@ -88,22 +114,13 @@ def _fault(values: np.ndarray, labels: np.ndarray) -> str | None:
 
 
 def _load(job: Job[TrainParameters], site: str, role: str) -> pl.DataFrame | None:
-    parts = []
-    for folder in job.shard_folders(READ_STAGE):
-        its_role, listed = json.loads((folder / _SITES_FILE).read_text())
-        if its_role == role and site in listed:
-            parts.append((folder / f"{listed[site][0]}.parquet", listed[site][1]))
+    parts = {path: reads for its_site, path, reads in _parts(job, role) if its_site == site}
     if not parts:
         return None
-    share = min(MAX_READS_PER_STANDARD / sum(count for _, count in parts), 1)
-    frames = (
-        [pl.read_parquet(path, glob=False) for path, _ in parts]
-        if share == 1
-        else [
-            pl.read_parquet(path, glob=False).sample(fraction=share, seed=job.params.seed)
-            for path, _ in parts
-        ]
-    )
+    share = min(MAX_READS_PER_STANDARD / sum(parts.values()), 1)
+    frames = [
+        pl.read_parquet(path, glob=False).sample(fraction=share, seed=job.params.seed) for path in parts
+    ]
     # A read that is listed twice would be validated against itself.
     return _stacked(frames).unique(maintain_order=True)
 

@@ -43,7 +43,6 @@ class Observations:
     mean: np.ndarray
     sd: np.ndarray
     dwell_s: np.ndarray
-    move_mean: np.ndarray
     samples: Sequence[np.ndarray]
 
 
@@ -55,7 +54,6 @@ def compute_features(seen: Observations, feature_set: FeatureSet) -> Features:
     if is_paper:
         return _paper_features(seen, statistics, frames)
     features = current_features(statistics, seen.mean, seen.sd, seen.dwell_s, frames)
-    features |= _named("move_mean", seen.move_mean, frames)
     return features | _basecall_features(seen) if feature_set == "full" else features
 
 

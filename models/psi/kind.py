@@ -17,6 +17,10 @@ ClassifierName = Literal["ensemble", "gbc", "rf", "svm", "lr", "knn"]
 Positions = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
 MODEL_FILE = OutputFile("model.safetensors", "The model of every site, for psi-quantify.")
+STANDARD_FEATURES = {
+    role: OutputFile(f"{role}_features.parquet", f"The features taken from the {role} standard's reads.")
+    for role in ("modified", "unmodified")
+}
 TAGGED_READS = OutputFile("reads.bam", "The scored reads, with their ψ probabilities in MM and ML tags.")
 TAGGED_READS_INDEX = OutputFile("reads.bam.csi", "The index of reads.bam.")
 
@@ -100,7 +104,7 @@ PSI_TRAIN = Kind(
     ),
     parameters=TrainParameters,
     tables=(tables.VALIDATION, tables.ROC, tables.IMPORTANCE, tables.TITRATION),
-    files=(MODEL_FILE,),
+    files=(MODEL_FILE, *STANDARD_FEATURES.values()),
     stages=(
         *STAGES_BY_POSITION,
         *SIGNAL_STAGES,

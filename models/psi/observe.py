@@ -162,10 +162,8 @@ def _frames(read: ReadSignal, window: Window, feature_set: FeatureSet) -> tuple[
     wanted = window.positions[np.add(offsets, _REACH)]
     index = np.minimum((direction * read.positions).searchsorted(direction * wanted), len(read.positions) - 1)
     present = (read.positions[index] == wanted) & (read.length[index] > 0)
-    values = np.array(
-        [read.mean[index], read.sd[index], read.length[index] / read.sample_rate_hz, read.move_mean[index]]
-    )
-    values[:3, ~present] = np.nan
+    values = np.array([read.mean[index], read.sd[index], read.length[index] / read.sample_rate_hz])
+    values[:, ~present] = np.nan
     samples_at = read.eventalign_samples if feature_set.startswith("paper") else read.samples
     first = offsets.index(sampled[0])
     chosen = zip(index[first:].tolist(), present[first:].tolist(), sampled, strict=False)

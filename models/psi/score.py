@@ -23,7 +23,6 @@ MAX_SAMPLES_IN_TABLE = 10_000
 
 # Features that a whole run can lack, and how to supply them.
 _REMEDIES = {
-    "move_mean": "has no moves, which the model uses; basecall with --emit-moves, or train without",
     "quality": "has no base qualities, which the model uses; keep them, or train with feature_set signal",
     "q50": "has no raw samples, which the model uses; run eventalign with --samples",
 }

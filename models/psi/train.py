@@ -11,7 +11,7 @@ from models.job import Job
 from models.learn.model_file import prefixed, save_model
 from models.learn.validation import permutation_importance, roc_points
 from models.psi.check import from_tables
-from models.psi.collect import StandardReads, load_standards, site_names
+from models.psi.collect import StandardReads, export_features, load_standards, site_names
 from models.psi.fit import Trial, build_model, run_trial, taken_by, titrate
 from models.psi.kind import MODEL_FILE, TRAIN, ClassifierName, TrainParameters
 from models.psi.loci import load_loci
@@ -101,6 +101,8 @@ def save(job: Job[TrainParameters]) -> None:
             f"No site has {MIN_READS_PER_STANDARD} usable reads{complete} in both standards "
             f"({', '.join(untrained[:3])}); check the sites and that the reads span them."
         )
+    if not from_tables(job):
+        export_features(job)
     run = _run(job)
     metadata = PsiMetadata(classifier=job.params.classifier, sites=records, **run)
     save_model(job.output_path(MODEL_FILE.name), job.kind.name, metadata, arrays)

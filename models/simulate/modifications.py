@@ -20,7 +20,7 @@ _COMPLEMENT = str.maketrans("ACGT", "TGCA")
 
 @dataclass(frozen=True)
 class Site:
-    """`position` is 0-based. `miscalled` is the share of modified reads that show the modification's miscall."""
+    """`position` is 0-based. `miscalled` is the share of modified reads that are miscalled."""
 
     position: int
     modification: Modification

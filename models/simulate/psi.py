@@ -1,4 +1,4 @@
-"""Simulated examples for the ψ kinds: a synthetic construct, and the spliced minus-strand gene that it copies."""
+"""Simulated examples for the ψ kinds: a construct, and the spliced minus-strand gene that it copies."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -7,12 +7,14 @@ import numpy as np
 from models.stats.mixture import Z_95, Fractions, estimate_binned
 
 _PSEUDOCOUNT = 0.25
+# A sample is never the standards' own run, so no depth of theirs makes the calibration exact.
+_RUN_SD = 0.005
 
 
 def score_edges(scores: np.ndarray, is_marked: np.ndarray) -> np.ndarray:
     """Borders of bins that hold equal shares of an even mixture. Small standards get few bins."""
     smaller = min(is_marked.sum(), (~is_marked).sum())
-    bins = 2 * int(np.clip(np.cbrt(smaller) / 1.7, 2, 8))
+    bins = 2 * int(np.clip(np.cbrt(smaller) / 1.2, 2, 8))
     weights = np.where(is_marked, 1 / is_marked.sum(), 1 / (~is_marked).sum())
     ordered = np.unique(scores)
     lower = np.quantile(scores, np.arange(1, bins) / bins, weights=weights, method="inverted_cdf")
@@ -72,5 +74,5 @@ class Standards:
         ):
             padded = (reads * own + Z_95**2 * other) / (reads + Z_95**2)
             variance = influence**2 @ padded - (influence @ padded) ** 2
-            errors.append(np.sqrt(np.maximum(variance, 0) / (reads + Z_95**2)))
+            errors.append(np.sqrt(np.maximum(variance, 0) / (reads + Z_95**2) + _RUN_SD**2))
         return errors

@@ -1,0 +1,48 @@
+"""The real ψ data as matrices of features, for the benchmarks and the tests."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from models.psi.features import CORE, current_features
+from models.psi.frames import frame_statistics
+
+ECOLI_CONTIG = "NR_103073.1"
+ECOLI_SITES = (2457, 2504, 2580, 2605)
+
+# The tables name a frame by where ψ sits in it, which runs against the offset of its centre.
+_FRAMES = ("p2", "p1", "c0", "m1", "m2")
+_SAMPLE_RATE_HZ = 3012
+
+
+def yeast_reads(data: Path, strain: str) -> pl.DataFrame:
+    reads = pl.read_parquet(data / "psi/yeast/reads_25s_2880.parquet").filter(strain=strain)
+    return reads.select(pl.format(f"{strain}-{{}}", "read_index").alias("read_id"), pl.col("^mean_at_.*$"))
+
+
+def human_reads(data: Path, site: str, samples: str) -> pl.DataFrame:
+    """`samples` is a pattern. The source holds complete reads only."""
+    reads = pl.read_parquet(data / "psi/human/native_reads.parquet")
+    return _current_only(reads.filter(pl.col("sample").str.contains(samples), site=site))
+
+
+def mrps14_standard(data: Path) -> pl.DataFrame:
+    """Complete reads, or a model would learn that only the other standard was filtered."""
+    reads = pl.read_parquet(data / "psi/human/standard_mrps14_psi.parquet")
+    return _current_only(reads.drop_nulls([f"samples_{frame}" for frame in _FRAMES]))
+
+
+def _current_only(reads: pl.DataFrame) -> pl.DataFrame:
+    rows = reads.select(f"samples_{frame}" for frame in _FRAMES).rows()
+    frames = [np.array(samples) for row in rows for samples in row]
+    core = {name: values.reshape(-1, len(CORE)) for name, values in frame_statistics(frames, False).items()}
+    mean, count = (np.reshape([of(frame) for frame in frames], (-1, len(CORE))) for of in (np.mean, len))
+    features = current_features(core, mean, core["sd"], count / _SAMPLE_RATE_HZ, CORE)
+    return reads.select("read_id").hstack(pl.DataFrame(features))
+
+
+def stack(modified: pl.DataFrame, unmodified: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Features and labels."""
+    features = pl.concat([modified, unmodified]).drop("read_id").to_numpy().astype(np.float32)
+    return features, np.arange(len(features)) < len(modified)
