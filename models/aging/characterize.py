@@ -131,8 +131,8 @@ def pathways(genes: pl.DataFrame, file: InputFile) -> list[pl.DataFrame]:
     members = listed.join(labels, "label").unique(["pathway", "gene"])
     if members.is_empty():
         raise InputError(
-            f"{file.name} lists none of the kept genes (such as {genes['gene'][0][:40]}); use their ids in it, "
-            "or give an annotation that holds their names."
+            f"{file.name} lists none of the kept genes (such as {genes['gene'][0][:40]}); use their ids "
+            "in it, or give an annotation that holds their names."
         )
     chosen = {"called": pl.col("called")}
     chosen |= {

@@ -86,8 +86,8 @@ def predict(job: Job[Parameters]) -> None:
         typical_z = np.median(np.abs(clock.standardize(features)), axis=1)
         if typical_z.max() > _MAX_TYPICAL_Z:
             raise InputError(
-                f"The typical feature of {donors.names[typical_z.argmax()]} lies {typical_z.max():.0f} standard "
-                "deviations from the training donors'; give the same tissue, on the same scale."
+                f"The typical feature of {donors.names[typical_z.argmax()]} lies {typical_z.max():.0f} "
+                "standard deviations from the training donors'; give the same tissue, on the same scale."
             )
     table = _write_predictions(
         job, donors, clock.predict(features), np.full(len(donors), record.median_age), None

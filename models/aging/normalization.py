@@ -103,7 +103,7 @@ def fit_scale(genes: pl.Series, values: np.ndarray, scale: Scale | None) -> Norm
 
 
 def _typical_library(counts: np.ndarray) -> np.ndarray:
-    """Geometric means, scaled so that the median ratio to them is the library's effective size in millions."""
+    """Geometric means, scaled so that a library's median ratio to them is its size in millions."""
     logs = log_geometric_means(counts)
     if not np.isfinite(logs).any():
         raise InputError(

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from models.analysis import SAMPLE, Column, Kind, OutputFile, Parameters, Role, Stage, Table
 from models.formats.detect import ALIGNMENTS, ANNOTATIONS
-from models.formats.roles import REFERENCE
+from models.formats.roles import REFERENCE, REFERENCE_STAGE
 
 MATRIX_FILE = "counts.tsv"
 FATES = {
@@ -69,7 +69,7 @@ COUNT = Kind(
         ),
         Table(
             "gene_counts",
-            "Fragments per gene and library, where there are any.",
+            "Fragments per gene and library.",
             (
                 SAMPLE,
                 _GENE,
@@ -92,8 +92,9 @@ COUNT = Kind(
     ),
     files=(OutputFile(MATRIX_FILE, "Genes by libraries, for enrichment and cohort."),),
     stages=(
+        REFERENCE_STAGE,
         Stage("genes", "models.counting.genes:prepare_genes"),
-        Stage("count", "models.counting.run:count_file", "models.counting.run:plan_files"),
+        Stage("count", "models.counting.run:count_files", "models.formats.prepare:plan_files"),
         Stage("merge", "models.counting.merge:merge"),
     ),
     check="models.counting.check:check_count",

@@ -97,7 +97,7 @@ def _refit(
 def _scoring_step(
     solver: Design, counts: np.ndarray, offsets: np.ndarray, dispersion: float, coefficients: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The step, and the adjusted likelihood that it would reach. This is the hot loop, so it works in place."""
+    """The step, and the adjusted likelihood that it would reach. The hot loop, so it works in place."""
     log_means = solver.matrix @ coefficients
     log_means += offsets
     likelihood = np.einsum("lg,lg->g", counts, log_means)
