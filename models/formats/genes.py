@@ -22,6 +22,8 @@ _TYPE = pl.col("type")
 _IS_CODING = _TYPE.is_in(["cds", "stop_codon"])  # GTF leaves the stop codon out of the CDS; GFF3 does not
 _IS_PART = (_TYPE == "exon") | _IS_CODING | _TYPE.str.contains("utr")
 _IS_WHOLE = _TYPE.str.contains("(gene|rna|transcript|gene_segment)$")
+# FlyBase states a gene's type only as the type of its transcripts' lines.
+_RNA_TYPE = pl.when(_TYPE.str.ends_with("rna") & (_TYPE != "mrna")).then(_TYPE.str.replace("rna$", "RNA"))
 
 
 def read_exons(file: InputFile) -> pl.DataFrame:
@@ -84,7 +86,10 @@ def _gtf_names(rows: pl.DataFrame) -> pl.DataFrame:
     is_first = pl.struct("gene_id", "transcript_id").is_first_distinct() | pl.col("gene_id").is_null()
     return (
         rows.with_columns(attributes=pl.when(is_first).then("attributes"))
-        .with_columns(gene_name=_gtf_value("(?:gene_name|gene)"), gene_type=_gtf_value("gene_(?:bio)?type"))
+        .with_columns(
+            gene_name=_gtf_value("(?:gene_name|gene_symbol|gene)"),
+            gene_type=pl.coalesce(_gtf_value("gene_(?:bio)?type"), _RNA_TYPE),
+        )
         .with_columns(gene_id=pl.coalesce("gene_id", "gene_name", "transcript_id"))
     )
 
@@ -100,7 +105,7 @@ def _gff3_names(rows: pl.DataFrame) -> pl.DataFrame:
             own_id=_gff3_value("transcript_id"),
             gene_id=_gff3_value("(?:gene_id|geneID)"),
             gene_name=pl.coalesce(_gff3_value("(?:gene_name|gene)"), _gff3_value("Name")),
-            gene_type=_gff3_value("(?:gene_type|gene_biotype|biotype)"),
+            gene_type=pl.coalesce(_gff3_value("(?:gene_type|gene_biotype|biotype)"), _RNA_TYPE),
         )
         .with_columns(id=pl.coalesce("id", pl.when(parent.is_null()).then("gene_name")))
     )
