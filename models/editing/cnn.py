@@ -11,9 +11,11 @@ from models.editing.cnn_calls import scores_path
 from models.editing.cnn_network import FOLDS, CrossFitted, CurrentNetwork, cross_fit, fold_of
 from models.editing.cnn_windows import Windows, window_path
 from models.errors import InputError
+from models.formats.inputs import open_inputs
 from models.job import Job
 from models.learn.validation import metrics
 from models.pileup.columns import T
+from models.pileup.sites import site_keys
 from models.signal.declaration import SignalParameters
 from models.signal.shards import summarise_samples
 
@@ -36,6 +38,7 @@ def train(job: Job[SignalParameters], _: int) -> None:
 
 
 def score(job: Job[SignalParameters], numbers: list[int]) -> None:
+    origins = open_inputs(job).reference.origins
     for number in range(len(job.samples)):
         paths = [window_path(job.shard_folders("currents")[shard], number, "scoring") for shard in numbers]
         if not (parts := [Windows.load(path) for path in paths if path.exists()]):
@@ -44,13 +47,13 @@ def score(job: Job[SignalParameters], numbers: list[int]) -> None:
         for fold, network in enumerate(networks):
             network.load_state_dict(load_file(_network_path(job.stage_folder("train network"), number, fold)))
         windows = Windows.join(parts)
+        contigs = origins.searchsorted(windows.places, "right") - 1
         rows = {
-            "place": windows.places,
-            "reverse": windows.reverse,
+            "key": site_keys(contigs, windows.places - origins[contigs], windows.reverse),
             "read_id": pl.Series(windows.read_ids).cast(pl.String),
             "probability": CrossFitted(networks).probabilities(windows.values, windows.places),
         }
-        pl.DataFrame(rows).sort("place", "read_id").write_parquet(scores_path(job.folder, number))
+        pl.DataFrame(rows).sort("key", "read_id").write_parquet(scores_path(job.folder, number))
 
 
 def _network_path(folder: Path, sample_number: int, fold: int) -> Path:
