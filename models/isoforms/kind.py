@@ -22,6 +22,7 @@ from models.formats.detect import ANNOTATIONS, TABLES
 from models.formats.roles import ALIGNMENTS_OR_RUN, REFERENCE, STAGES_BY_POSITION
 
 GTF_FILE = "isoforms.gtf"
+READ_MAP = "read_map"
 
 
 class IsoformParameters(Parameters):
@@ -74,7 +75,7 @@ ISOFORMS = Kind(
         Role("annotation", ANNOTATIONS, "Known transcripts, as GTF or GFF3.", required=False),
         Role("junctions", TABLES, "STAR's SJ.out.tab from short reads.", required=False, many=True),
         Role(
-            "read_map",
+            READ_MAP,
             TABLES,
             "In place of alignments: IsoQuant's read assignments or model reads, or FLAIR's read map.",
             required=False,
@@ -112,7 +113,11 @@ ISOFORMS = Kind(
                 _GENE_ID,
                 Column("assignment", "text", "unique, ambiguous or none."),
                 Column("full_length", "boolean", "The read spans the whole isoform."),
-                Column("reason", "text", "Why none: inconsistent, intergenic, truncated or unassigned."),
+                Column(
+                    "reason",
+                    "text",
+                    "Why none: inconsistent (with its gene's isoforms), no_gene or truncated.",
+                ),
             ),
         ),
     ),
@@ -120,8 +125,11 @@ ISOFORMS = Kind(
     stages=(
         *STAGES_BY_POSITION,
         Stage("guides", "models.isoforms.guides:prepare_guides"),
-        Stage("chains", "models.isoforms.chains:read_chains", "models.isoforms.chains:plan_chains"),
-        Stage("assign", "models.isoforms.stages:assign_shard", "models.isoforms.stages:plan_assignment"),
+        Stage("loci", "models.isoforms.genome:assign_loci", "models.isoforms.genome:plan_loci"),
+        Stage("hits", "models.isoforms.named:collect_hits", "models.isoforms.named:plan_hits"),
+        Stage(
+            "partitions", "models.isoforms.named:assign_partition", "models.isoforms.named:plan_partitions"
+        ),
         Stage("merge", "models.isoforms.merge:merge_isoforms"),
     ),
     check="models.isoforms.check:check_isoforms",

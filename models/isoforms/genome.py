@@ -1,0 +1,133 @@
+"""Reads on a genome: correct, collapse and assign, a shard of whole loci at a time."""
+
+import tempfile
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from models.formats.inputs import open_inputs
+from models.formats.reference import Reference
+from models.formats.shards import merge_intervals
+from models.isoforms.chains import Reads, correct_chains, read_chains
+from models.isoforms.discovery import Discovery
+from models.isoforms.guides import junctions_between, known_isoforms, load_guides, transcripts_between
+from models.isoforms.junctions import Genome, Junctions
+from models.isoforms.kind import IsoformParameters
+from models.isoforms.matching import Matcher
+from models.isoforms.rows import write_assignments
+from models.isoforms.transcripts import Catalogue, Transcript
+from models.job import Job
+
+_READS_PER_PASS = 100_000
+
+
+def plan_loci(job: Job[IsoformParameters]) -> list[list[int]]:
+    """The usual shards, with each cut moved to where it parts no read and no known transcript."""
+    if load_guides(job).source != "genome":
+        return []
+    inputs = open_inputs(job)
+    origin = pl.col("origin")
+    spans = (
+        known_isoforms(job)
+        .select(pl.col("starts").list.first() + origin, pl.col("ends").list.last() + origin)
+        .collect()
+    )
+    starts, _ = merge_intervals(
+        *(np.concatenate([read, known]) for read, known in zip(inputs.covered, spans, strict=True))
+    )
+    cuts = starts[
+        np.searchsorted(
+            starts, [shard[0] for shard in inputs.region_shards(span_per_shard=200_000_000)[1:]], "right"
+        )
+        - 1
+    ]
+    borders = np.unique([0, *cuts, inputs.reference.origins[-1]]).tolist()
+    return [[low, high] for low, high in pairwise(borders) if inputs.regions([low, high])]
+
+
+def assign_loci(job: Job[IsoformParameters], shard: list[int]) -> None:
+    inputs, params = open_inputs(job), job.params
+    genome = Genome(inputs.reference)
+    catalogue = Catalogue(transcripts_between(job, *shard), params.junction_tolerance)
+    given = junctions_between(job, *shard)
+    given |= {
+        intron: catalogue.transcripts[holders[0][0]].strand for intron, holders in catalogue.holders.items()
+    }
+    with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
+        reads = read_chains(
+            inputs,
+            inputs.regions(shard),
+            load_guides(job).stranded,
+            params.min_mapping_quality,
+            Path(scratch),
+        )
+        junctions = Junctions(reads.intron_counts(), given, genome, params.junction_tolerance)
+        reads = correct_chains(reads, junctions)
+        if params.novel:
+            Discovery(catalogue, reads, junctions, genome, params).add_novel_isoforms()
+        write_assignments(job, _hits(catalogue, reads, Path(scratch), params.end_tolerance))
+    _structures(catalogue.transcripts, inputs.reference).write_parquet(job.folder / "structures.parquet")
+
+
+def _hits(catalogue: Catalogue, reads: Reads, names: Path, end_tolerance: int) -> Iterator[pl.DataFrame]:
+    matcher = Matcher(catalogue, reads, end_tolerance)
+    isoforms = pl.Series([*(each.isoform_id for each in catalogue.transcripts), None], dtype=pl.String)
+    genes = pl.Series([*(each.gene_id for each in catalogue.transcripts), None], dtype=pl.String)
+    first = 0
+    for ids in _id_batches(names):
+        batch = reads.select(slice(first, first + len(ids)))
+        first += len(ids)
+        matches = matcher.match(batch)
+        lost = np.setdiff1d(np.arange(len(batch)), matches.read)
+        keys, inverse = np.unique(batch.chain[lost] * 3 + batch.strand[lost] + 1, return_inverse=True)
+        relatives = np.array(
+            [catalogue.relative(reads.chains[key // 3], key % 3 - 1) for key in keys.tolist()], np.int64
+        )[inverse]
+        relatives = np.where(
+            relatives < 0,
+            matcher.overlapping(batch.start[lost], batch.end[lost], batch.strand[lost]),
+            relatives,
+        )
+        read = np.concatenate([matches.read, lost])
+        yield ids[read].with_columns(
+            read=read,
+            isoform_id=isoforms[np.concatenate([matches.transcript, np.full(len(lost), -1)])],
+            gene_id=genes[np.concatenate([matches.transcript, relatives])],
+            full_length=np.concatenate([matches.full_length, np.zeros(len(lost), bool)]),
+        )
+
+
+def _id_batches(folder: Path) -> Iterator[pl.DataFrame]:
+    held: list[pl.DataFrame] = []
+    for path in sorted(folder.iterdir()):
+        held.append(pl.read_ipc(path, memory_map=False))
+        if sum(map(len, held)) >= _READS_PER_PASS:
+            yield pl.concat(held, rechunk=True)
+            held = []
+    if held:
+        yield pl.concat(held, rechunk=True)
+
+
+def _structures(transcripts: list[Transcript], reference: Reference) -> pl.DataFrame:
+    contigs = np.searchsorted(reference.origins, [each.start for each in transcripts], "right") - 1
+    rows = [
+        (
+            each.isoform_id, each.gene_name, reference.names[contig], each.strand, each.origin,
+            [start - origin for start, _ in each.exons], [end - origin for _, end in each.exons],
+        )
+        for each, contig, origin in zip(transcripts, contigs, reference.origins[contigs].tolist(), strict=True)
+    ]  # fmt: skip
+    text, positions = pl.String, pl.List(pl.Int64)
+    schema = {
+        "isoform_id": text,
+        "gene_name": text,
+        "chrom": text,
+        "strand": pl.Int64,
+        "origin": text,
+        "starts": positions,
+        "ends": positions,
+    }
+    return pl.DataFrame(rows, schema, orient="row")

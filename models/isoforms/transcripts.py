@@ -1,0 +1,129 @@
+"""Transcripts on the reference's axis, and the ways in which a chain of introns fits them."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+Intron = tuple[int, int]
+Chain = tuple[Intron, ...]
+
+# Aligners skip an exon this short, and spread its bases over its neighbours.
+_MICRO_EXON = 30
+# They also slide a whole intron this far, where errors sit beside it.
+_MAX_SLIDE = 30
+INEXACT, MISALIGNED = 2, 5
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """0-based and half-open. `strand` is 1, -1, or 0 if unknown."""
+
+    isoform_id: str
+    gene_id: str
+    gene_name: str | None
+    strand: int
+    start: int
+    end: int
+    introns: Chain
+    origin: str = "known"
+
+    @cached_property
+    def exons(self) -> list[tuple[int, int]]:
+        starts, ends = (end for _, end in self.introns), (start for start, _ in self.introns)
+        return list(zip((self.start, *starts), (*ends, self.end), strict=True))
+
+
+class Fit(NamedTuple):
+    """A read with the chain fits the transcript if it lies between `left` and `right`, the outer exons' borders."""
+
+    transcript: int
+    left: int
+    right: int
+    cost: int
+
+
+class Catalogue:
+    """The transcripts of a shard, to which novel ones are added."""
+
+    def __init__(self, transcripts: Iterable[Transcript], tolerance: int) -> None:
+        self.transcripts: list[Transcript] = []
+        self.holders: dict[Intron, list[tuple[int, int]]] = {}
+        self._tolerance = tolerance
+        self._genes_at: dict[tuple[int, int], list[int]] = {}
+        self._sorted: list[Intron] = []
+        for transcript in transcripts:
+            self.add(transcript)
+
+    def add(self, transcript: Transcript) -> None:
+        number = len(self.transcripts)
+        self.transcripts.append(transcript)
+        for place, intron in enumerate(transcript.introns):
+            if intron not in self.holders:
+                self._sorted.insert(bisect_left(self._sorted, intron), intron)
+                self.holders[intron] = []
+                for site in enumerate(intron):
+                    self._genes_at.setdefault(site, []).append(number)
+            self.holders[intron].append((number, place))
+
+    def fits(self, chain: Chain) -> list[Fit]:
+        found = []
+        for number, place in self._entries(chain[0]):
+            transcript = self.transcripts[number]
+            after, cost = place + len(chain), 0
+            if transcript.introns[place:after] != chain:
+                after, cost = self._align(chain, transcript.introns, place)
+            if after:
+                found.append(Fit(number, transcript.exons[place][0], transcript.exons[after][1], cost))
+        return found
+
+    def relative(self, chain: Chain, strand: int) -> int:
+        """A transcript of the gene that shares most splice sites with the chain, or -1."""
+        numbers = [
+            number
+            for intron in chain
+            for site in enumerate(intron)
+            for number in self._genes_at.get(site, ())
+            if self.transcripts[number].strand * strand >= 0
+        ]
+        votes = Counter(self.transcripts[number].gene_id for number in numbers)
+        return max(numbers, key=lambda number: votes[self.transcripts[number].gene_id], default=-1)
+
+    def _entries(self, intron: Intron) -> Iterator[tuple[int, int]]:
+        reach = max(self._tolerance, _MAX_SLIDE, _MICRO_EXON)
+        first, last = (bisect_left(self._sorted, (intron[0] + shift, 0)) for shift in (-reach, reach + 1))
+        for near in self._sorted[first:last]:
+            if near[1] <= intron[1] + reach:
+                yield from self.holders[near]
+
+    def _align(self, chain: Chain, introns: Chain, place: int) -> tuple[int, int]:
+        """The place after the last intron that the chain covers (0 if it does not fit), and the cost."""
+        cost, tolerance = 0, self._tolerance
+        for start, end in chain:
+            if place == len(introns):
+                return 0, 0
+            own_start, own_end = introns[place]
+            place += 1
+            left, right = start - own_start, end - own_end
+            if abs(left) <= tolerance and abs(right) <= tolerance:
+                cost += INEXACT * (left != 0 or right != 0)
+                continue
+            skipped = 0
+            if (
+                place < len(introns)
+                and introns[place][0] - own_end <= _MICRO_EXON
+                and right > introns[place][0] - own_end
+            ):
+                skipped, right = introns[place][0] - own_end, end - introns[place][1]
+                place += 1
+            # The spliced length stays, whether an intron slid or an exon's bases went to its neighbours.
+            if (
+                not tolerance
+                or max(abs(left), abs(right)) > _MAX_SLIDE
+                or abs(left - right - skipped) > (_MICRO_EXON if skipped else tolerance)
+            ):
+                return 0, 0
+            cost += MISALIGNED
+        return place, cost
