@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,12 @@ from models.editing.method import Estimates, SiteModel
 from models.editing.motif import add_motif
 from models.editing.pools import Pool, list_pools
 from models.editing.read_rows import write_read_rows
-from models.editing.stages import EditingJob, counts_at, load_counts, load_model
+from models.editing.stages import EditingJob, load_counts, load_model
 from models.formats.inputs import open_inputs
 from models.formats.reference import Reference
 from models.pileup.columns import T
-from models.pileup.rows import site_columns
-from models.pileup.sites import SiteCounts, find_keys
+from models.pileup.sites import FLANK, SiteCounts, find_keys
+from models.pileup.store import counts_at, place_columns
 from models.sites.annotate import annotate
 from models.sites.exclude import excluded_by
 
@@ -28,6 +29,7 @@ _MIN_U_READS = 2
 # Where the sample is edited, a control that could be edited as much needs only this Bayes factor to share it.
 _SHARED_LOG_FACTOR = np.log(10)
 _ROWS_PER_WRITE = 200_000
+_FIVE_MERS = pl.Series(list(map("".join, product("ACGUN", repeat=5))))
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,8 @@ def _call_sample(job: EditingJob, folder: Path, pool: Pool, reference: Reference
     control = _control_counts(folder, pool, sites)
     found = load_model(job, pool).estimate(sites, control)
     edited = _is_edited(job, found)
-    rows = site_columns(sites, reference).with_columns(
+    rows = place_columns(sites, reference).with_columns(
+        context=_five_mers(sites),
         sample=pl.lit(pool.name),
         condition=pl.lit(pool.samples[0].condition, pl.String),
         depth=sites.depth,
@@ -103,13 +106,16 @@ def _call_sample(job: EditingJob, folder: Path, pool: Pool, reference: Reference
     return _Calls(pool, sites, rows.with_columns(filter=reason, called=edited & reason.is_null().to_numpy()))
 
 
+def _five_mers(sites: SiteCounts) -> pl.Series:
+    return _FIVE_MERS.gather(np.ravel_multi_index(tuple(sites.context[:, FLANK - 2 : FLANK + 3].T), (5,) * 5))
+
+
 def _control_counts(folder: Path, pool: Pool, sites: SiteCounts) -> SiteCounts | None:
-    return counts_at(sites, load_counts(folder, pool.control)) if pool.control else None
+    return counts_at(load_counts(folder, pool.control), sites) if pool.control else None
 
 
 def _is_edited(job: EditingJob, found: Estimates) -> np.ndarray:
-    doubtful = found.probability < job.params.min_probability  # never, for a method without a test
-    return ~doubtful & (found.level.value > job.params.min_level) & (found.u_reads >= _MIN_U_READS)
+    return found.significant & (found.level.value > job.params.min_level) & (found.u_reads >= _MIN_U_READS)
 
 
 def _judge_control(

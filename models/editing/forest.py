@@ -90,16 +90,18 @@ class ForestPlus(Forest):
 
 @dataclass(frozen=True)
 class CountingModel:
-    """The paper's level: the calls judged real, over the depth. Its interval covers sampling, not its bias."""
+    """The paper's level: the calls judged real, over the depth. Its interval knows only sampling."""
 
     @classmethod
-    def fit(cls, name: str, scorer: object, sites: SiteCounts, control: SiteCounts | None) -> Self:
+    def fit(
+        cls, name: str, scorer: object, sites: SiteCounts, control: SiteCounts | None, max_fdr: float
+    ) -> Self:
         return cls()
 
     def estimate(self, sites: SiteCounts, control: SiteCounts | None) -> Estimates:
         real, untested = sites.counts[:, CALLS], np.full(len(sites), np.nan)
         level = estimate_binned(np.column_stack([sites.depth - real, real]), [0, 1], [1, 0])
-        return Estimates(level._replace(value=real / sites.depth), real, untested, untested)
+        return Estimates(level._replace(value=real / sites.depth), real, real >= 0, untested, untested)
 
     def read_probabilities(self, sites: SiteCounts, control: SiteCounts | None) -> np.ndarray:
         return np.tile([0.0, 1.0], (len(sites), 1))

@@ -29,8 +29,8 @@ class EditingParameters(Parameters):
     )
     min_depth: int = Field(10, ge=1, description="List sites with at least this many reads on their strand.")
     min_mapping_quality: int = Field(0, ge=0, le=255, description="Leave out reads mapped less surely.")
-    min_probability: float = Field(
-        0.8, gt=0, lt=1, description="mixture calls a site from this probability of editing on."
+    max_fdr: float = Field(
+        0.05, gt=0, le=0.5, description="The share of false calls that mixture may expect in a sample."
     )
     min_level: float = Field(0.01, ge=0, lt=1, description="Call only sites edited above this level.")
     reads: Literal["called", "candidates", "all", "none"] = Field(

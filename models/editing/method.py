@@ -21,10 +21,14 @@ _METHODS = {
 
 
 class Estimates(NamedTuple):
-    """Per site. `u_reads` are those the method reads as U. Without a test, the last two are NaN."""
+    """Per site. `u_reads` are those that the method reads as U.
+
+    For a method without a test, every site is `significant` and the last two are NaN.
+    """
 
     level: Fractions
     u_reads: np.ndarray
+    significant: np.ndarray
     probability: np.ndarray
     log_bayes_factor: np.ndarray
 
@@ -48,7 +52,9 @@ class SiteModel(Protocol):
     """`control` holds the control's counts at the same sites, zero where it has none."""
 
     @classmethod
-    def fit(cls, name: str, scorer: Any, sites: SiteCounts, control: SiteCounts | None) -> Self: ...
+    def fit(
+        cls, name: str, scorer: Any, sites: SiteCounts, control: SiteCounts | None, max_fdr: float
+    ) -> Self: ...
 
     def estimate(self, sites: SiteCounts, control: SiteCounts | None) -> Estimates: ...
 

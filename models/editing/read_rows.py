@@ -6,8 +6,8 @@ import polars as pl
 from models.editing.pools import Pool
 from models.editing.stages import EditingJob, load_scorer, open_pileup
 from models.formats.inputs import Inputs, Region
-from models.pileup.rows import site_columns
 from models.pileup.sites import SiteCounts, find_keys
+from models.pileup.store import place_columns
 
 _BASES = pl.Series(["A", "C", "G", "U", "N", "deletion"])
 _ROWS_PER_WRITE = 200_000
@@ -17,7 +17,7 @@ def write_read_rows(
     job: EditingJob, inputs: Inputs, pool: Pool, sites: SiteCounts, probabilities: np.ndarray
 ) -> None:
     """`probabilities[site, class]` is the probability of U in a read of that class."""
-    places = site_columns(sites, inputs.reference).drop("context")
+    places = place_columns(sites, inputs.reference)
     regions = [Region(chrom, position - 1, position) for chrom, position, _ in places.iter_rows()]
     scorer, rounded = load_scorer(job, pool), probabilities.round(6)
     pending: list[pl.DataFrame] = []

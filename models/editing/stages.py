@@ -16,7 +16,8 @@ from models.formats.inputs import Inputs, Region, RegionShard, open_inputs
 from models.job import Job
 from models.pileup.columns import CALLS, C
 from models.pileup.counts import count_bases, count_substitutions
-from models.pileup.sites import SiteCounts, find_keys
+from models.pileup.sites import SiteCounts
+from models.pileup.store import counts_at, load_sites, save_sites
 from models.pileup.stream import Batch, Pileup
 
 EditingJob = Job[EditingParameters]
@@ -73,10 +74,13 @@ def calibrate(job: EditingJob, number: int) -> None:
         sites = load_counts(folder, pool)
         parts.append(sites.select(np.arange(0, len(sites), step)))
         if pool.control:
-            control_parts.append(counts_at(parts[-1], load_counts(folder, pool.control)))
+            control_parts.append(counts_at(load_counts(folder, pool.control), parts[-1]))
     control = SiteCounts.join(control_parts) if pool.control else None
     fit = site_model_type(job.params.method).fit
-    save(job.folder / _MODEL_FILE, fit(pool.name, load_scorer(job, pool), SiteCounts.join(parts), control))
+    save(
+        job.folder / _MODEL_FILE,
+        fit(pool.name, load_scorer(job, pool), SiteCounts.join(parts), control, job.params.max_fdr),
+    )
 
 
 def open_pileup(job: EditingJob, inputs: Inputs, pool: Pool, regions: list[Region]) -> Pileup:
@@ -92,20 +96,12 @@ def load_model(job: EditingJob, pool: Pool) -> SiteModel:
 
 
 def load_counts(folder: Path, pool: Pool) -> SiteCounts:
-    return load(folder / f"{pool.number}.npz", SiteCounts)
+    return load_sites([folder / f"{pool.number}.npz"])
 
 
 def read_tally(folder: Path, pool: Pool) -> dict:
     tally: dict = json.loads((folder / f"{pool.number}.json").read_text())
     return tally
-
-
-def counts_at(sites: SiteCounts, other: SiteCounts) -> SiteCounts:
-    """The other pool's counts at these sites, zero where it has none."""
-    index = find_keys(other.key, sites.key)
-    counts = np.zeros_like(sites.counts)
-    counts[index >= 0] = other.counts[index[index >= 0]]
-    return SiteCounts(sites.key, sites.context, counts)
 
 
 def _kept_depth(job: EditingJob) -> int:
@@ -121,6 +117,6 @@ def _count_pool(job: EditingJob, pool: Pool, pileup: Pileup) -> None:
             yield batch
 
     sites = count_bases(batches(), _kept_depth(job), 0, scorer.extra_columns, scorer.add_evidence)
-    save(job.folder / f"{pool.number}.npz", sites)
+    save_sites(job.folder / f"{pool.number}.npz", sites)
     tally = {"sites": len(sites), "reads": pileup.tally, "substitutions": substitutions.tolist()}
     (job.folder / f"{pool.number}.json").write_text(json.dumps(tally))

@@ -13,7 +13,7 @@ def u_call_vectors(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     """The visits whose read shows U and spans the window, and their vectors.
 
     The first seven values are the qualities from −3 to +3 along the RNA: negative for a mismatch beside the
-    centre, 0 for a deletion. The eighth counts the columns with an insertion before them in the genome's order.
+    centre, 0 for a deletion. The eighth counts the columns with an insertion before them on the genome.
     """
     columns = batch.columns
     visits = np.flatnonzero(columns.call.take(columns.visit_column) == T)

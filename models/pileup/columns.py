@@ -33,8 +33,8 @@ _ALIGNED, _QUERY_ONLY, _DELETED, _INTRON = 0b110000001, 0b10010, 0b100, 0b1000
 class Columns(NamedTuple):
     """A batch of reads. Read `r` has the slice `[x_borders[r]:x_borders[r + 1]]` of each group of arrays.
 
-    A visit is a column that lies on a site of interest. `query` indexes `bases` and `qualities`; at a deletion
-    it points to the next base of the read.
+    A visit is a column that lies on a site of interest. `query` indexes `bases` and `qualities`; at a
+    deletion it points to the next base of the read.
     """
 
     query_borders: np.ndarray

@@ -1,4 +1,4 @@
-"""BAM records as raw bytes, a batch at a time. Going round pysam's record objects halves the cost of a pass."""
+"""BAM records as raw bytes, a batch at a time. This is much faster than pysam's record objects."""
 
 import os
 import struct
@@ -80,7 +80,7 @@ def join_records(parts: Sequence[Records]) -> Records:
 def read_records(
     path: Path, name: str, offset_ranges: Iterable[tuple[int, int]], batch_bytes: int = BATCH_BYTES
 ) -> Iterator[Records]:
-    """The records in half-open ranges of virtual offsets, each of which starts and ends at a record's border."""
+    """The records in half-open ranges of virtual offsets, which start and end at records' borders."""
     pieces: list[bytes | bytearray] = []
     wanted_bytes = batch_bytes
     for piece in _inflate(path, name, offset_ranges):

@@ -37,8 +37,8 @@ def find_keys(sorted_keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class SiteCounts:
-    """`context` is the reference from −3 to +3 on the RNA's strand. The first columns of `counts` are the calls
-    A, C, G, T, N and deletion on that strand; a method may add its own after them.
+    """`context` is the reference from −3 to +3 on the RNA's strand. The first columns of `counts` are the
+    calls A, C, G, T, N and deletion on that strand; a method may add its own after them.
     """
 
     key: np.ndarray

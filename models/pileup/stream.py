@@ -121,7 +121,7 @@ class Pileup:
         return Batch(records, owned[kept], columns, keys, context, frontier)
 
     def _page_bases(self, pages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The key of each page's first base, and its bases with their flanks, complemented on the minus strand."""
+        """Each page's first key, and its bases with their flanks, complemented on the minus strand."""
         lane, start = pages >> 32, (pages & 0xFFFFFFFF) << PAGE_BITS
         keys = site_keys(lane >> 1, start, lane % 2 == 1)
         firsts = np.flatnonzero(np.diff(pages, prepend=-2) != 1)

@@ -82,7 +82,7 @@ def marked_probability(log_ratios: ArrayLike, fraction: ArrayLike) -> np.ndarray
     """Each read's probability of being marked, in a group with that fraction."""
     ratios = np.exp(np.clip(np.asarray(log_ratios, float), -_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO))
     share = np.asarray(fraction, float)
-    return share * ratios / (share * ratios + 1 - share)
+    return share * ratios / (share * ratios + (1 - share))
 
 
 def log_likelihood_grid(

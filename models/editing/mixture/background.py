@@ -21,7 +21,7 @@ from models.pileup.sites import find_keys
 
 # A site's tilt from its context's, in standard deviations. The far side is the one that mimics editing.
 _DEVIATIONS = {-1.4: 0.24, 0.0: 0.525, 1.4: 0.22, 2.8: 0.015}
-# A few sites, such as those beside a modified base, err far more often and more confidently than their context.
+# A few sites, such as those beside a modified base, err more often and more surely than their context.
 _ODD_SHARE, _ODD_RATE_FACTOR, _ODD_LIKENESS, _ODD_SHAPE, _ODD_CONCENTRATION = 0.005, 4.0, 0.3, 2.0, 6.0
 # Transcription errors and deamination put a real U into a few molecules at any site.
 _STRAY_U_RATE = 2e-4

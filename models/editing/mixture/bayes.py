@@ -14,6 +14,8 @@ from models.jit import kernel
 
 # The prior of an edited site's level, as (weight, a, b) of Beta distributions: mostly low, anything possible.
 _LEVEL_PRIOR = np.array([[0.6, 2.0, 12.0], [0.4, 1.5, 1.0]])
+# No basecaller is known to read a C as U more often than as C (Fonzino et al. found up to 42%).
+_MAX_FALSE_RATE, _LIMIT_LOGIT_SD = 0.5, 0.15
 
 
 class FalseU(NamedTuple):
@@ -28,6 +30,15 @@ class FalseU(NamedTuple):
 @kernel()
 def _log_beta(a: float, b: float) -> float:
     return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+
+
+@kernel()
+def _log_below_limit(a: float, b: float) -> float:
+    """ln P(rate < `_MAX_FALSE_RATE`) under Beta(a, b), whose logit is close to normal."""
+    z = (np.log(a / b) - np.log(_MAX_FALSE_RATE / (1 - _MAX_FALSE_RATE))) / np.sqrt(
+        1 / a + 1 / b + _LIMIT_LOGIT_SD**2
+    )
+    return np.log(math.erfc(z / np.sqrt(2)) / 2 + 1e-30) if z > -4 else 0.0
 
 
 @kernel()
@@ -90,7 +101,8 @@ def weigh_sites(
                         total += term[here] * ways[m - here]
                     ways[m] = total
                 seen += count
-            log_null[kind] = value = np.log(false_u.weights[kind] * all_false) + log_rate
+            value = np.log(false_u.weights[kind] * all_false) + log_rate
+            log_null[kind] = value + _log_below_limit(a + calls, b + c)
             ratio = 1.0
             for m in range(calls + 1):
                 log_joint[kind, m] = value + np.log(ways[m] * ratio) + log_level[m]

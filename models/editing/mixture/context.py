@@ -14,7 +14,7 @@ from models.jit import kernel
 
 _LETTERS = 5
 _FLANKS = [0, 1, 2, 4, 5, 6]
-# Positions among the six flanking bases, with the ridge penalty (1 / variance on the logit scale) of the term.
+# Each term's positions among the six flanking bases, and its ridge penalty (1 / variance of the logit).
 _TERMS = {
     **{(i,): 10.0 if i in (2, 3) else 20.0 for i in range(6)},
     **{(i, i + 1): 30.0 for i in (1, 2, 3)},
@@ -147,7 +147,7 @@ def bin_ranks(bins: int) -> np.ndarray:
 def fit_profile(
     design: Design, counts: np.ndarray, weights: np.ndarray, deviations: dict[float, float]
 ) -> tuple[Profile, np.ndarray]:
-    """`deviations` maps multiples of `tilt_sd` to their probabilities. Also returns the leave-one-out tilts."""
+    """`deviations` maps multiples of `tilt_sd` to their probabilities. Also returns leave-one-out tilts."""
     ranks, calls = bin_ranks(counts.shape[1]), counts.sum(axis=1)
     capped = weights / (1 + calls / 8)
     log_shares, fitted = np.log(capped @ counts + 0.1), np.zeros(len(counts))

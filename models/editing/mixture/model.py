@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -24,15 +24,8 @@ _MIN_CONTROL_READS = 20
 _MIN_CONTROLLED_SITES = 100
 # A site's mean quality is drawn toward the sample's, as if it had this many more reads.
 _PRIOR_READS = 5
-
-
-class _Molecules(NamedTuple):
-    """[site, class]: how molecules with U and with C are read."""
-
-    with_u: np.ndarray
-    with_c: np.ndarray
-    level: Fractions
-    log_bayes_factor: np.ndarray
+# Error rates are skewed: the upper 2.5% of sites lie √2 times as far out as a normal's would.
+_SKEW_ALLOWANCE = 2
 
 
 @dataclass(frozen=True)
@@ -45,13 +38,16 @@ class MixtureModel:
     background: Background
     controlled: Background | None
     log_odds: float
+    min_probability: float
 
     @classmethod
-    def fit(cls, name: str, scorer: MixtureScorer, sites: SiteCounts, control: SiteCounts | None) -> Self:
+    def fit(
+        cls, name: str, scorer: MixtureScorer, sites: SiteCounts, control: SiteCounts | None, max_fdr: float
+    ) -> Self:
         if len(sites) < _MIN_SITES:
             raise InputError(
-                f"{name} has {len(sites)} reference Cs with enough reads, and telling editing from errors needs "
-                f"{_MIN_SITES}; give more reads or a longer region, or lower min_depth."
+                f"{name} has {len(sites)} reference Cs with enough reads, and finding edits among errors "
+                f"needs {_MIN_SITES}; give more reads or a longer region, or lower min_depth."
             )
         chosen = telling_sites(sites, _MAX_TRAINING_SITES)
         evidence = Evidence(sites.select(chosen))
@@ -62,7 +58,7 @@ class MixtureModel:
         log_factors = background.judge(evidence, covariates, scorer.true_u).log_bayes_factor
         unedited = logistic(-log_factors - edited_log_odds(log_factors))
         undecided = fit_undecided(Design(flank_numbers(evidence.sites.context)), evidence, unedited)
-        model = cls(scorer.true_u, undecided, mean_quality, background, None, 0.0)
+        model = cls(scorer.true_u, undecided, mean_quality, background, None, 0.0, 1.0)
 
         if (
             control is not None
@@ -76,25 +72,36 @@ class MixtureModel:
         spread = evenly(len(sites), _MAX_SHARE_SITES)
         chunks = _chunks(sites.select(spread), None if control is None else control.select(spread))
         log_factors = np.concatenate([model._judge(*chunk).log_bayes_factor for chunk in chunks])
-        return replace(model, log_odds=edited_log_odds(log_factors))
+        log_odds = edited_log_odds(log_factors)
+        threshold = _calling_threshold(logistic(log_factors + log_odds), max_fdr)
+        return replace(model, log_odds=log_odds, min_probability=threshold)
 
     def estimate(self, sites: SiteCounts, control: SiteCounts | None) -> Estimates:
-        parts = [self._molecules(*chunk)[2:] for chunk in _chunks(sites, control)]
-        level = Fractions(*np.concatenate([level for level, _ in parts], axis=1))
-        log_factors = np.concatenate([log_factors for _, log_factors in parts])
-        return Estimates(level, Evidence(sites).u_reads, logistic(log_factors + self.log_odds), log_factors)
+        levels, log_factors = [], []
+        for chunk, control_chunk in _chunks(sites, control):
+            verdict = self._judge(chunk, control_chunk)
+            levels.append(self._level(chunk, verdict))
+            log_factors.append(verdict.log_bayes_factor)
+        level, log_factor = Fractions(*np.concatenate(levels, axis=1)), np.concatenate(log_factors)
+        probability = logistic(log_factor + self.log_odds)
+        return Estimates(
+            level, Evidence(sites).u_reads, probability >= self.min_probability, probability, log_factor
+        )
 
     def read_probabilities(self, sites: SiteCounts, control: SiteCounts | None) -> np.ndarray:
-        parts = (self._molecules(*chunk) for chunk in _chunks(sites, control))
-        return np.concatenate(
-            [
-                marked_probability(np.log(part.with_u / part.with_c), part.level.value[:, None])
-                for part in parts
-            ]
-        )
+        parts = []
+        for chunk, control_chunk in _chunks(sites, control):
+            verdict, (as_c, u_lost, c_lost) = self._judge(chunk, control_chunk), self._read_outcomes(chunk)
+            with_u = _class_shares(1 - as_c, verdict.true_shares, u_lost)
+            with_c = _class_shares(verdict.false_rate, verdict.false_shares, c_lost)
+            parts.append(
+                marked_probability(np.log(with_u / with_c), self._level(chunk, verdict).value[:, None])
+            )
+        return np.concatenate(parts)
 
     def describe(self) -> dict[str, float]:
         return {
+            "min_probability": self.min_probability,
             "edited_share": float(logistic(np.array(self.log_odds))),
             "false_u_rate": float(np.median(logistic(self.background.rate.logit.by_flank))),
             "true_u_read_as_c": float(np.median(logistic(self.true_u.read_as_c.logit.by_flank))),
@@ -127,32 +134,50 @@ class MixtureModel:
                 field[covered] = better
         return verdict
 
-    def _molecules(self, sites: SiteCounts, control: SiteCounts | None) -> _Molecules:
-        verdict, evidence, flanks = self._judge(sites, control), Evidence(sites), flank_numbers(sites.context)
-        rates = (self.true_u.read_as_c, self.true_u.undecided, self.c_undecided)
-        as_c, u_lost, c_lost = (logistic(rate.logit.predict(flanks)).clip(1e-4, 0.8) for rate in rates)
-        false_rate = verdict.false_rate
-        with_u = np.column_stack([as_c, (1 - as_c)[:, None] * verdict.true_shares])
-        with_c = np.column_stack([1 - false_rate, false_rate[:, None] * verdict.false_shares])
+    def _read_outcomes(self, sites: SiteCounts) -> list[np.ndarray]:
+        """How often a true U is read as C, and how often a U and a C are left undecided."""
+        rates, flanks = (
+            (self.true_u.read_as_c, self.true_u.undecided, self.c_undecided),
+            flank_numbers(sites.context),
+        )
+        return [logistic(rate.logit.predict(flanks)).clip(1e-4, 0.8) for rate in rates]
 
-        # Undecided reads say more about the site than about the molecule, so they are left out. That shifts
-        # the odds of U by how much more often one allele is lost, which is undone below.
-        decided = np.column_stack([evidence.c_reads, evidence.u_bins])
-        c_share = evidence.c_reads / np.maximum(evidence.c_reads + evidence.u_reads, 1)
-        loss_variance = sum(
-            rate.variance(lost) / (1 - lost) ** 2
-            for rate, lost in zip(rates[1:], (u_lost, c_lost), strict=True)
-        )
-        marked_sd = np.sqrt(self.true_u.read_as_c.variance(as_c) + c_share**2 * loss_variance)
-        seen = estimate_binned(decided, with_u, with_c, verdict.false_rate_sd, marked_sd)
+    def _level(self, sites: SiteCounts, verdict: Verdict) -> Fractions:
+        """The scores have set the site's false rate, so the level needs only its counts of C and U.
+
+        Undecided reads say more about the site than about the molecule, and are left out. That shifts the
+        odds of U by how much more often one allele is lost, which is then undone.
+        """
+        evidence, (as_c, u_lost, c_lost) = Evidence(sites), self._read_outcomes(sites)
+        c_reads, u_reads = evidence.c_reads, evidence.u_reads
         shift = np.log((1 - c_lost) / (1 - u_lost))
-        value, low, high = marked_probability(shift, seen[:3])
-        return _Molecules(
-            np.column_stack([with_u * (1 - u_lost)[:, None], u_lost]),
-            np.column_stack([with_c * (1 - c_lost)[:, None], c_lost]),
-            seen._replace(value=value, low=low, high=high),
-            verdict.log_bayes_factor,
+        shift_variance = self.true_u.undecided.variance(u_lost) / (1 - u_lost) ** 2
+        shift_variance += self.c_undecided.variance(c_lost) / (1 - c_lost) ** 2
+        marked_variance = _SKEW_ALLOWANCE * self.true_u.read_as_c.variance(as_c)
+        marked_variance += (c_reads / np.maximum(c_reads + u_reads, 1)) ** 2 * shift_variance
+        seen = estimate_binned(
+            np.column_stack([c_reads, u_reads]),
+            marked=np.column_stack([as_c, 1 - as_c]),
+            unmarked=np.column_stack([1 - verdict.false_rate, verdict.false_rate]),
+            unmarked_sd=verdict.false_rate_sd,
+            marked_sd=np.sqrt(marked_variance),
         )
+        value, low, high = marked_probability(shift, seen[:3])
+        return seen._replace(value=value, low=low, high=high)
+
+
+def _class_shares(read_as_u: np.ndarray, bin_shares: np.ndarray, undecided: np.ndarray) -> np.ndarray:
+    decided = np.column_stack([1 - read_as_u, read_as_u[:, None] * bin_shares])
+    return np.column_stack([decided * (1 - undecided)[:, None], undecided])
+
+
+def _calling_threshold(probabilities: np.ndarray, max_fdr: float) -> float:
+    """The probability down to which calls are expected to hold at most that share of false ones."""
+    ranked = np.sort(probabilities[probabilities > 0.5])[::-1]
+    accepted = np.count_nonzero(np.cumsum(1 - ranked) <= max_fdr * np.arange(1, len(ranked) + 1))
+    # The sites at hand may be a part of all, so the threshold is the lowest that one more call could have.
+    slack = max_fdr * (accepted + 1) - np.sum(1 - ranked[:accepted])
+    return float(max(0.5, min([1 - slack, *ranked[:accepted][-1:]])))
 
 
 def _covers(control: SiteCounts) -> np.ndarray:

@@ -87,8 +87,8 @@ class MixtureScorer:
         )
         if len(sites) < _MIN_T_SITES:
             raise InputError(
-                f"The reads of {sample.name} cover {len(sites)} reference Ts, and learning what a U looks like "
-                f"needs {_MIN_T_SITES}; give reads over a longer region."
+                f"The reads of {sample.name} cover {len(sites)} reference Ts, and learning what a U looks "
+                f"like needs {_MIN_T_SITES}; give reads over a longer region."
             )
         evidence = Evidence(sites.select(telling_sites(sites, _MAX_T_SITES)))
         design, weights = Design(flank_numbers(evidence.sites.context)), np.ones(len(evidence.sites))
