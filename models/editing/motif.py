@@ -15,11 +15,10 @@ from models.analysis import Parameters
 from models.editing.workflow_declarations import MOTIF
 from models.errors import InputError
 from models.formats.alignments import fate, read_records
-from models.formats.detect import InputFile
+from models.formats.detect import TABLES, InputFile
 from models.formats.inputs import Inputs, open_inputs
 from models.formats.reference import Reference
 from models.formats.shards import Positions
-from models.formats.site_lists import is_own_table
 from models.formats.tables import read_table
 from models.job import Job
 from models.sites.known import read_known_sites, reference_windows
@@ -32,6 +31,7 @@ _BASES = ("A", "C", "G", "T")
 _C = 1
 _FLANK = 25
 _MIN_FREQUENCY = 1e-4
+_MAX_MATRIX_BYTES = 1 << 20
 _MIN_KNOWN_SITES = 10
 _PRIOR_SITES = 8  # a learned matrix starts from this many sites' worth of background
 _BACKGROUND_READS = 2000
@@ -118,7 +118,7 @@ def prepare_motif(job: Job[Parameters], _: int) -> None:
 
 def _read_matrix(file: InputFile) -> Matrix | None:
     """Frequencies or counts, with the bases down the side or along the top. None for any other table."""
-    if not is_own_table(file):
+    if file.format not in TABLES or file.path.stat().st_size > _MAX_MATRIX_BYTES:
         return None
     table = read_table(file, header=False)
     grid = table.cells.cast(pl.String).fill_null("")

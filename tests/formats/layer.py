@@ -1,11 +1,14 @@
 """Runs the shared input stages in this process, for tests that try many variants of a file."""
 
+from dataclasses import replace
+from itertools import takewhile
 from pkgutil import resolve_name
 
 import numpy as np
 import pysam
 
 from models.analysis import Kind, Parameters, Role
+from models.catalog import load_kind
 from models.formats.detect import InputFile
 from models.formats.roles import ALIGNMENTS_OR_RUN, REFERENCE, STAGES_BY_POSITION
 from models.job import Job
@@ -16,11 +19,24 @@ READS = Role("alignments", ALIGNMENTS_OR_RUN, "", required=False, many=True, sam
 
 def request_for(inputs, stages=STAGES_BY_POSITION, roles=(), check="models.formats.check:check_alignments"):
     kind = Kind("probe", "", (READS, REFERENCE, *roles), Parameters, (), stages, check, "")
-    files = {
+    return build_request(kind, _input_files(inputs), Parameters(), InputFile.from_path)
+
+
+def job_before(kind_name, stage_name, folder, inputs, **params):
+    """The job that a stage of a real kind would see."""
+    kind = load_kind(kind_name)
+    earlier = takewhile(lambda stage: stage.name != stage_name, kind.stages)
+    kind = replace(kind, stages=tuple(earlier))
+    return run_stages(
+        build_request(kind, _input_files(inputs), kind.parameters(**params), InputFile.from_path), folder
+    )
+
+
+def _input_files(inputs):
+    return {
         role: [InputFile.from_path(path) for path in (paths if isinstance(paths, list) else [paths])]
         for role, paths in inputs.items()
     }
-    return build_request(kind, files, Parameters(), InputFile.from_path)
 
 
 def run_stages(request, folder):
