@@ -6,7 +6,7 @@ from http import HTTPStatus
 class Refusal(Exception):
     """The message names the cause and the remedy."""
 
-    status = HTTPStatus.UNPROCESSABLE_ENTITY
+    status: int = HTTPStatus.UNPROCESSABLE_ENTITY
 
 
 class Unauthorized(Refusal):
@@ -27,6 +27,34 @@ class Conflict(Refusal):
 
 class TooLarge(Refusal):
     status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+
+
+class Unavailable(Refusal):
+    status = HTTPStatus.SERVICE_UNAVAILABLE
+
+
+class TooMany(Refusal):
+    status = HTTPStatus.TOO_MANY_REQUESTS
+
+
+class Locked(Refusal):
+    status = HTTPStatus.LOCKED
+
+
+class UnsupportedVersion(Refusal):
+    status = HTTPStatus.PRECONDITION_FAILED
+
+
+class UnsupportedMediaType(Refusal):
+    status = HTTPStatus.UNSUPPORTED_MEDIA_TYPE
+
+
+class Malformed(Refusal):
+    status = HTTPStatus.BAD_REQUEST
+
+
+class ChecksumMismatch(Refusal):
+    status = 460  # tus's own
 
 
 class SetupError(Exception):

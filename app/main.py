@@ -4,28 +4,35 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi_swagger import patch_fastapi
-from sqlalchemy import select
 
-from app.api import analyses, files, kinds, projects, tables
-from app.api.common import Database
+from app.api import (
+    analyses,
+    events,
+    files,
+    kinds,
+    links,
+    operations,
+    overview,
+    projects,
+    samples,
+    studies,
+    tables,
+    uploads,
+    users,
+    webhooks,
+)
+from app.api.access import AccessLog
 from app.api.gate import PREFIX, Gate
 from app.api.problems import PROBLEM_RESPONSES, install_problem_handlers
-from app.store.accounts import find_administrator, write_administrator_token
-from app.store.database import migrate
+from app.store.isolation import start_checker
 from app.store.service import Service
 
-
-def prepare(service: Service) -> None:
-    """Bring the data folder and the database up to date. The first start writes the administrator's token."""
-    service.folder.create()
-    service.broker.create()
-    migrate(service.engine)
-    with service.sessions.begin() as session:
-        if find_administrator(session) is None:
-            write_administrator_token(session, service.folder.admin_token)
+_RESOURCES = (files, uploads, links, analyses, tables, kinds, samples, studies)
+_ADMINISTRATION = (projects, overview, users, events, webhooks, operations)
 
 
 def create_app(service: Service) -> FastAPI:
+    start_checker()
     app = FastAPI(
         title="epipore",
         summary="RNA editing, modification and turnover analysis",
@@ -34,17 +41,16 @@ def create_app(service: Service) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         swagger_ui_oauth2_redirect_url=None,
+        redirect_slashes=False,
     )
     patch_fastapi(app, swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None})
     app.state.service = service
+    app.state.is_stopping = lambda: False
     app.add_middleware(Gate, service=service)
+    app.add_middleware(AccessLog)
     install_problem_handlers(app)
-    for resource in (files, analyses, tables, kinds, projects):
+    for resource in (*_RESOURCES, *_ADMINISTRATION):
         app.include_router(resource.router, prefix=PREFIX, responses=PROBLEM_RESPONSES)
-
-    @app.get("/healthz", tags=["operations"])
-    def check_health(session: Database) -> dict[str, str]:
-        session.execute(select(1))
-        return {"status": "ok"}
-
+    for resource in (links, operations):
+        app.include_router(resource.public_router, responses=PROBLEM_RESPONSES)
     return app

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DATA = Path(os.environ.get("EPIPORE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
+# An installed package has its bytecode on disk.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 EPIPORE = (sys.executable, "-P", "-m", "epipore")
 
 

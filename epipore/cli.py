@@ -10,10 +10,16 @@ from epipore.errors import CommandError
 from models.catalog import DECLARATIONS
 from models.errors import InputError
 
+# Work is spread over processes, and results must not depend on a library's thread count.
+_THREAD_COUNTS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMBA_NUM", "POLARS_MAX")
+# No child may import a models.py or app.py from the user's folder.
+_ENVIRONMENT = {"PYTHONSAFEPATH": "1", **{f"{library}_THREADS": "1" for library in _THREAD_COUNTS}}
+
 
 def main() -> None:
     """Exits with 1 for bad input or a failed analysis, and with 2 for misuse."""
     arguments = _parser().parse_args()
+    os.environ.update(_ENVIRONMENT)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # unwinds, so scratch files go
     try:
         if getattr(arguments, "parent", None):
@@ -50,7 +56,17 @@ def _parser() -> argparse.ArgumentParser:
     worker.add_argument("--queue", choices=["cpu", "gpu"], default="cpu")
     worker.add_argument("--check", action="store_true", help="only test that a worker is alive on this host")
     token = commands.add_parser("token", help="replace the administrator's token")
-    for each, command in ((serve, _serve), (worker, _work), (token, _replace_token)):
+    backup = commands.add_parser("backup", help="copy the database and files, also while the server runs")
+    backup.add_argument("folder", type=Path, help="new, or an earlier backup to bring up to date")
+    restore = commands.add_parser("restore", help="fill a new data folder and database from a backup")
+    restore.add_argument("folder", type=Path, help="the backup")
+    for each, command in (
+        (serve, _serve),
+        (worker, _work),
+        (token, _replace_token),
+        (backup, _back_up),
+        (restore, _restore),
+    ):
         each.set_defaults(command=command)
         each.add_argument(
             "--data-dir", type=Path, metavar="DIR", help="default: $EPIPORE_DATA_DIR or epipore-data"
@@ -60,6 +76,16 @@ def _parser() -> argparse.ArgumentParser:
             "--concurrency", type=_positive, metavar="N", help="steps at a time; default: one per core"
         )
         each.add_argument("--parent", type=int, help=argparse.SUPPRESS)
+
+    rnakinet = commands.add_parser(
+        "import-rnakinet", help="turn RNAkinet's 5EU weights into a model for `label`"
+    )
+    rnakinet.set_defaults(command=_import_rnakinet)
+    rnakinet.add_argument("--chemistry", choices=["RNA002", "RNA004"], required=True)
+    rnakinet.add_argument(
+        "--checkpoint", type=Path, metavar="FILE", help="default: the installed rnakinet package's"
+    )
+    rnakinet.add_argument("--out", type=Path, required=True, metavar="FILE")
 
     demo = commands.add_parser("demo", help="serve, and send simulated examples through the API")
     demo.set_defaults(command=_demo)
@@ -80,9 +106,6 @@ def _usable_cores() -> int:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from models.steps import SINGLE_THREADED
-
-    os.environ.update(SINGLE_THREADED)
     from epipore.flags import KindParser
     from epipore.local import run_locally
 
@@ -118,7 +141,12 @@ def _submit(arguments: argparse.Namespace) -> None:
     if not (token and token.isascii() and token.isprintable()):
         parser.error("set EPIPORE_TOKEN to your token, or give --token-file")
     with Client(flags.url, token) as client:
-        analysis = submit_request(client, parser.request(flags), flags.project)
+        analysis = submit_request(
+            client,
+            parser.request(flags),
+            flags.project,
+            lambda name: print(f"Uploading {name}", file=sys.stderr),
+        )
         print(analysis["id"], flush=True)
         if flags.out:
             download_result(client, analysis["id"], flags.out)
@@ -146,6 +174,25 @@ def _replace_token(arguments: argparse.Namespace) -> None:
     from epipore.serving import replace_token
 
     replace_token(arguments.data_dir)
+
+
+def _import_rnakinet(arguments: argparse.Namespace) -> None:
+    from models.labeling.rnakinet.weights import import_rnakinet
+
+    import_rnakinet(arguments.checkpoint, arguments.chemistry, arguments.out)
+    print(f"The model is in {arguments.out}", file=sys.stderr)
+
+
+def _back_up(arguments: argparse.Namespace) -> None:
+    from epipore.serving import back_up
+
+    back_up(arguments.data_dir, arguments.folder)
+
+
+def _restore(arguments: argparse.Namespace) -> None:
+    from epipore.serving import restore
+
+    restore(arguments.data_dir, arguments.folder)
 
 
 def _demo(arguments: argparse.Namespace) -> None:

@@ -13,7 +13,11 @@ from typing import Any
 
 from epipore.client import Client, Json
 from epipore.errors import CommandError, ServerError
+from epipore.remote import submit_request
+from models.analysis import SAMPLE_SHEET, Kind
 from models.catalog import all_kinds
+from models.formats.detect import InputFile
+from models.request import build_request
 from models.simulate.example import Example, Output
 
 
@@ -70,8 +74,7 @@ def _run_examples(client: Client, scratch: Path) -> str:
         except ModuleNotFoundError as error:
             print(f"\n{kind.name} is left out: it needs the optional package {error.name}.")
             continue
-        inputs = {role: _file_id(client, source, submitted) for role, source in example.inputs.items()}
-        submitted[kind.name] = client.submit(kind.name, inputs, example.params)
+        submitted[kind.name] = _submit(client, kind, example, folder, submitted)
 
     failed = []
     for name, analysis in submitted.items():
@@ -86,6 +89,20 @@ def _run_examples(client: Client, scratch: Path) -> str:
         raise CommandError(f"These examples failed: {', '.join(failed)}.")
     first = next(iter(submitted))
     return f"/analyses/{submitted[first]['id']}/tables/{examples[first].table}?limit=3"
+
+
+def _submit(
+    client: Client, kind: Kind, example: Example, folder: Path, submitted: Mapping[str, Json]
+) -> Json:
+    paths = {
+        role: [InputFile.from_path(path)] for role, path in example.inputs.items() if isinstance(path, Path)
+    }
+    if kind.sample_roles and SAMPLE_SHEET.name in paths:
+        params = kind.parameters.model_validate(example.params)
+        request = build_request(kind, paths, params, lambda cell: InputFile.from_path(folder / cell))
+        return submit_request(client, request, None)
+    inputs = {role: _file_id(client, source, submitted) for role, source in example.inputs.items()}
+    return client.submit(kind.name, inputs, example.params)
 
 
 def _file_id(client: Client, source: Path | Output, submitted: Mapping[str, Json]) -> str:

@@ -11,10 +11,10 @@ _INTRODUCTION = """# Kinds
 
 <!-- Written by `make docs` from the declarations. -->
 
-`position` is 1-based, `strand` is the RNA's, fractions run from 0 to 1, `low` and `high` bound a 95% interval,
-and times are in minutes. On the command line an underscore in a name is a hyphen. Every kind also writes
-`report.html`. "In a sheet" gives the column and the `role` under which a [sample sheet](tables.md#sample-sheets)
-lists that input.
+`position` is 1-based, `strand` is the RNA's, fractions run from 0 to 1, `low` and `high` bound a 95%
+interval, and times are in minutes. On the command line an underscore in a name is a hyphen. Every kind also
+writes `report.html`. "In a sheet" gives the column and the `role` under which a
+[sample sheet](tables.md#sample-sheets) lists that input.
 """
 
 

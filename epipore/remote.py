@@ -1,11 +1,9 @@
 """`epipore submit`: upload a request's files, submit it, and download the result."""
 
-import csv
 import json
-import sys
 import tarfile
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -14,16 +12,21 @@ from epipore.progress import progress_bar
 from models.analysis import SAMPLE_SHEET, Parameters
 from models.formats.detect import InputFile
 from models.request import Request
-from models.samples import Sample
+from models.samples import sheet_text
 
 
-def submit_request(client: Client, request: Request[Parameters], project: str | None) -> Json:
+def submit_request(
+    client: Client,
+    request: Request[Parameters],
+    project: str | None,
+    on_upload: Callable[[str], None] = lambda _: None,
+) -> Json:
     """Samples always travel as a sheet, whose cells then hold file ids in place of paths."""
     with tempfile.TemporaryDirectory() as scratch:
 
         @cache
         def upload(file: InputFile) -> str:
-            print(f"Uploading {file.name}", file=sys.stderr)
+            on_upload(file.name)
             path, name = file.path, file.name
             if file.format == "folder":
                 path, name = Path(scratch, "folder.tar"), f"{file.name}.tar"
@@ -37,31 +40,18 @@ def submit_request(client: Client, request: Request[Parameters], project: str | 
             shared.pop(SAMPLE_SHEET.name, None)
         inputs = {role: [upload(file) for file in files] for role, files in shared.items()}
         if request.samples:
-            ids = {
-                file: upload(file)
-                for sample in request.samples
-                for files in sample.files.values()
-                for file in files
-            }
-            sheet = _write_sheet(Path(scratch, "samples.tsv"), request.samples, ids)
+            sheet = Path(scratch, "samples.tsv")
+            sheet.write_text(
+                sheet_text(map(_sheet_entry, request.to_json(upload)["samples"])), encoding="utf-8"
+            )
             inputs[SAMPLE_SHEET.name] = [client.upload(sheet, project=project)["id"]]
     params = request.params.model_dump(mode="json", exclude_unset=True)
     return client.submit(request.kind.name, inputs, params, project)
 
 
-def _write_sheet(path: Path, samples: Sequence[Sample], ids: Mapping[InputFile, str]) -> Path:
-    rows = []
-    for sample in samples:
-        design = {column: getattr(sample, column) for column in ("role", "condition", "replicate", "batch")}
-        described = {"sample": sample.name, **design, **sample.values}
-        rows += [{**described, column: ids[file]} for column, files in sample.files.items() for file in files]
-    with path.open("w", encoding="utf-8", newline="") as stream:
-        writer = csv.DictWriter(
-            stream, list(dict.fromkeys(key for row in rows for key in row)), delimiter="\t"
-        )
-        writer.writeheader()
-        writer.writerows(rows)
-    return path
+def _sheet_entry(sample: Json) -> tuple[Json, Json]:
+    design = {column: sample[column] for column in ("role", "condition", "replicate", "batch")}
+    return {"sample": sample["name"], **design, **sample["values"]}, sample["files"]
 
 
 def download_result(client: Client, analysis_id: str, out: Path) -> None:

@@ -1,7 +1,7 @@
-"""`epipore serve`, `worker` and `token`."""
+"""The commands that work on a data folder: serve, worker, token, backup and restore."""
 
-import logging
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -9,18 +9,23 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from sqlalchemy.exc import OperationalError
 
 from app.errors import SetupError
+from app.logs import configure_logs
 from app.settings import Settings
+from app.store import backup, events
 from app.store.accounts import write_administrator_token
+from app.store.database import is_migrated
 from app.store.jobs import has_live_worker
 from app.store.schema import Queue
 from app.store.service import Service
+from app.store.setup import prepare
 from epipore.errors import CommandError
-from models.steps import SINGLE_THREADED, cuda_is_available
+from models.steps import cuda_is_available
 
 _WORKER_RESTART_S = 2
 _SHUTDOWN_S = 10
@@ -29,15 +34,12 @@ _SHUTDOWN_S = 10
 @contextmanager
 def _service(data_dir: Path | None) -> Iterator[Service]:
     """Turns what can be wrong with a set-up into a sentence."""
-    os.environ.update(SINGLE_THREADED)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     try:
         settings = Settings(data_dir=data_dir) if data_dir else Settings()
     except ValidationError as error:
         faults = (f"EPIPORE_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
         raise CommandError("; ".join(faults)) from None
-    for name in ("app", "workers", "uvicorn"):
-        logging.getLogger(name).setLevel(settings.log_level.upper())
+    configure_logs(settings)
     try:
         yield Service(settings)
     except SetupError as error:
@@ -48,20 +50,22 @@ def _service(data_dir: Path | None) -> Iterator[Service]:
 
 
 def serve(data_dir: Path | None, host: str, port: int, worker_slots: int) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # uvicorn passes it on once it has shut down
     import uvicorn
 
-    from app.main import create_app, prepare
+    from app.main import create_app
 
     with _listen(host, port) as listener, _service(data_dir) as service:
         prepare(service)
-        config = uvicorn.Config(
-            create_app(service), log_config=None, timeout_graceful_shutdown=_SHUTDOWN_S, ws="none"
-        )
+        app = create_app(service)
+        options: dict[str, Any] = {"log_config": None, "access_log": False, "ws": "none"}
+        server = uvicorn.Server(uvicorn.Config(app, timeout_graceful_shutdown=_SHUTDOWN_S, **options))
+        app.state.is_stopping = lambda: server.should_exit
         with _worker_process(service, worker_slots) if worker_slots else nullcontext():
             address = f"[{host}]" if ":" in host else host
             print(f"epipore is serving at http://{address}:{listener.getsockname()[1]}", flush=True)
             print(f"The administrator's token is in {service.folder.admin_token}", flush=True)
-            uvicorn.Server(config).run([listener])
+            server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -119,12 +123,34 @@ def check_worker(data_dir: Path | None) -> None:
 
 
 def replace_token(data_dir: Path | None) -> None:
-    from app.main import prepare
+    with _existing_service(data_dir) as service, service.sessions.begin() as session:
+        write_administrator_token(session, service.folder.admin_token)
+        events.record(session, "token.created", None, None, name=service.folder.admin_token.name)
+    print(f"The administrator's new token is in {service.folder.admin_token}")
 
+
+def back_up(data_dir: Path | None, target: Path) -> None:
+    with _existing_service(data_dir) as service:
+        backup.back_up(service, target)
+    print(f"The backup is in {target}")
+
+
+def restore(data_dir: Path | None, source: Path) -> None:
+    with _service(data_dir) as service:
+        backup.restore(service, source)
+    print(
+        f"{service.folder.root} is restored. Its users' tokens still work; `epipore token` makes a new one."
+    )
+
+
+@contextmanager
+def _existing_service(data_dir: Path | None) -> Iterator[Service]:
     with _service(data_dir) as service:
         if not service.folder.work.is_dir():
             raise CommandError(f"{service.folder.root} is no epipore data folder; check --data-dir.")
-        prepare(service)
-        with service.sessions.begin() as session:
-            write_administrator_token(session, service.folder.admin_token)
-        print(f"The administrator's new token is in {service.folder.admin_token}")
+        with service.engine.connect() as connection:
+            if not is_migrated(connection):
+                raise CommandError(
+                    "The database is empty or of an earlier version; run `epipore serve` once."
+                )
+        yield service

@@ -17,6 +17,7 @@ DECLARATIONS = {
     "psi-train": "models.psi.kind:PSI_TRAIN",
     "psi-quantify": "models.psi.kind:PSI_QUANTIFY",
     "modifications": "models.modifications.kind:MODIFICATIONS",
+    "compare": "models.comparing.kind:COMPARE",
     "label-train": "models.labeling.kind:LABEL_TRAIN",
     "label": "models.labeling.kind:LABEL",
     "analog": "models.labeling.analog.kind:ANALOG",

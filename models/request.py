@@ -37,25 +37,27 @@ class Request(Generic[P]):
 
     def to_json(self, describe: Callable[[InputFile], Any]) -> dict[str, Any]:
         """The request as plain values, with each file written as `describe` gives it."""
+        params = self.params.model_dump(mode="json")
+        samples = [vars(sample) for sample in self.samples]
+        return map_files(
+            {"kind": self.kind.name, "params": params, "inputs": self.inputs, "samples": samples}, describe
+        )
 
-        def each(files: Mapping[str, Sequence[InputFile]]) -> dict[str, list[Any]]:
-            return {role: [describe(file) for file in given] for role, given in files.items()}
 
-        return {
-            "kind": self.kind.name,
-            "params": self.params.model_dump(mode="json"),
-            "inputs": each(self.inputs),
-            "samples": [{**vars(sample), "files": each(sample.files)} for sample in self.samples],
-        }
+def map_files(record: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """A copy of what `Request.to_json` gives, with each file changed."""
+
+    def each(files: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
+        return {role: [change(file) for file in given] for role, given in files.items()}
+
+    samples = [{**sample, "files": each(sample["files"])} for sample in record["samples"]]
+    return {**record, "inputs": each(record["inputs"]), "samples": samples}
 
 
 def request_from_json(record: Mapping[str, Any], find: Callable[[Any], InputFile]) -> Request[Parameters]:
-    def each(files: Mapping[str, Sequence[Any]]) -> dict[str, list[InputFile]]:
-        return {role: [find(file) for file in given] for role, given in files.items()}
-
-    kind = load_kind(record["kind"])
-    samples = [Sample(**{**sample, "files": each(sample["files"])}) for sample in record["samples"]]
-    return Request(kind, kind.parameters.model_validate(record["params"]), each(record["inputs"]), samples)
+    kind, found = load_kind(record["kind"]), map_files(record, find)
+    samples = [Sample(**sample) for sample in found["samples"]]
+    return Request(kind, kind.parameters.model_validate(record["params"]), found["inputs"], samples)
 
 
 def build_request(
@@ -68,17 +70,26 @@ def build_request(
     inputs = {role: files for role, files in inputs.items() if files}
     samples = samples_from_inputs(kind, inputs)
     if kind.sample_roles and SAMPLE_SHEET.name in inputs:
-        _check_files(SAMPLE_SHEET, inputs[SAMPLE_SHEET.name])
+        check_files(SAMPLE_SHEET, inputs[SAMPLE_SHEET.name])
         [sheet] = inputs[SAMPLE_SHEET.name]
-        samples += read_sample_sheet(sheet, kind, find_file, taken_names={s.name for s in samples})
+        samples += read_sample_sheet(sheet, kind.roles, find_file, taken_names={s.name for s in samples})
     shared = {
         role.name: inputs[role.name] for role in kind.input_roles if role.name in inputs and not role.sample
     }
     request = Request(kind, params, shared, samples)
-    for role in kind.roles:
-        _check_role(request, role)
-    resolve_name(kind.check)(request)
+    check_request(request)
     return request
+
+
+def check_request(request: Request[Parameters]) -> None:
+    check_roles(request)
+    resolve_name(request.kind.check)(request)
+
+
+def check_roles(request: Request[Parameters]) -> None:
+    """What can be checked without opening a file."""
+    for role in request.kind.roles:
+        _check_role(request, role)
 
 
 def _check_role(request: Request[Parameters], role: Role) -> None:
@@ -92,10 +103,10 @@ def _check_role(request: Request[Parameters], role: Role) -> None:
     for owner, files in (holders or {"": ()}).items():
         if role.required and not files:
             raise InputError(f"{request.kind.name} needs the input '{role.name}'{owner}. {role.help}")
-        _check_files(role, files)
+        check_files(role, files)
 
 
-def _check_files(role: Role, files: Sequence[InputFile]) -> None:
+def check_files(role: Role, files: Sequence[InputFile]) -> None:
     if len(files) > 1 and not role.many:
         raise InputError(f"'{role.name}' takes one file, but {len(files)} were given; keep one.")
     seen = set()

@@ -107,7 +107,9 @@ def _from_json(text: str) -> Any:
 
 def _join_parts(table: Table, parts: Sequence[Path], path: Path) -> int:
     row_count = 0
-    with pq.ParquetWriter(path, arrow_schema(table), compression="zstd") as writer:
+    # A dictionary of numbers doubles the time of writing, and saves little.
+    texts = [column.name for column in table.columns if column.type == "text"]
+    with pq.ParquetWriter(path, arrow_schema(table), compression="zstd", use_dictionary=texts) as writer:
         for part in parts:
             for batch in read_batches(part):
                 writer.write_batch(batch)

@@ -1,10 +1,12 @@
 """Samples, from a sample sheet or from files given directly."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import csv
+import io
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from models.analysis import Kind
+from models.analysis import Kind, Role
 from models.errors import InputError
 from models.formats.detect import InputFile
 
@@ -39,7 +41,10 @@ def samples_from_inputs(kind: Kind, inputs: Mapping[str, Sequence[InputFile]]) -
 
 
 def read_sample_sheet(
-    sheet: InputFile, kind: Kind, find_file: Callable[[str], InputFile], taken_names: Collection[str]
+    sheet: InputFile,
+    inputs: Sequence[Role],
+    find_file: Callable[[str], InputFile],
+    taken_names: Collection[str],
 ) -> list[Sample]:
     """Rows that repeat a sample add files to it. All faults are reported together, by row."""
     from models.formats.tables import read_table  # polars is slow to import, and most requests have no sheet
@@ -47,9 +52,9 @@ def read_sample_sheet(
     table = read_table(sheet, expect=["sample"])
     if len(table) > _MAX_ROWS:
         raise InputError(f"{sheet.name} has more than {_MAX_ROWS:,} rows; split the experiment.")
-    roles = list(dict.fromkeys(str(role.sample) for role in kind.sample_roles))
-    file_columns = list(dict.fromkeys(role.sheet_column for role in kind.sample_roles))
-    stray = [r.name for r in kind.roles if r.name not in file_columns and table.find(r.name)]
+    roles = list(dict.fromkeys(str(role.sample) for role in inputs if role.sample))
+    file_columns = list(dict.fromkeys(role.sheet_column for role in inputs if role.sample))
+    stray = [r.name for r in inputs if r.name not in file_columns and table.find(r.name)]
     if stray:
         raise InputError(
             f"{sheet.name} has a column '{stray[0]}', which a sheet cannot hold; give it as an input of its "
@@ -91,6 +96,19 @@ def read_sample_sheet(
         }
         samples.append(Sample(name, files=files.get(name, {}), values=values, **{"role": roles[0], **design}))
     return samples
+
+
+def sheet_text(samples: Iterable[tuple[Mapping[str, str | None], Mapping[str, Sequence[str]]]]) -> str:
+    """A sheet of each sample's cells, and of its files by column."""
+    rows: list[Mapping[str, str | None]] = []
+    for cells, files in samples:
+        rows += [{**cells, column: file} for column, listed in files.items() for file in listed] or [cells]
+    text = io.StringIO()
+    columns = dict.fromkeys(["sample", *(column for row in rows for column in row)])
+    writer = csv.DictWriter(text, list(columns), delimiter="\t", lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
 
 
 def _merge_cells(name: str, known: dict[str, str], row: Mapping[str, str]) -> None:

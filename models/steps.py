@@ -13,13 +13,7 @@ from typing import Any, Literal
 from models.analysis import Kind
 from models.formats.detect import InputFile
 from models.job import Device, Job
-from models.request import request_from_json
-
-# Work is spread over processes, and results must not depend on a library's thread count.
-SINGLE_THREADED = dict.fromkeys(
-    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS"],
-    "1",
-)
+from models.request import check_request, request_from_json
 
 
 @dataclass(frozen=True)
@@ -53,10 +47,13 @@ class Step:
     folder: str
     finished: Mapping[str, Sequence[str]]
     device: Device
+    must_check: bool = False  # for inputs that did not exist when the analysis was submitted
 
     def execute(self) -> list[Any] | None:
         """Returns the shards, if this step is a plan."""
         request = request_from_json(self.request, lambda file: InputFile(Path(file[0]), file[1], file[2]))
+        if self.must_check:
+            check_request(request)
         phase = phases(request.kind)[self.phase]
         finished = {stage: [Path(folder) for folder in folders] for stage, folders in self.finished.items()}
         job = Job(**vars(request), folder=Path(self.folder), finished=finished, device=self.device)

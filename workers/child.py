@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import traceback
-from typing import Any
+from typing import Any, TextIO
 
 from models.errors import InputError
 from models.lifeline import exit_with_parent
@@ -30,16 +30,17 @@ def _answer(step: Step) -> dict[str, Any]:
         return {"error": describe_failure(error)}
 
 
-def describe_failure(error: Exception) -> str:
-    """A sentence for the user. A traceback, with its paths, goes only to the worker's log."""
+def describe_failure(error: Exception, log: TextIO | None = None) -> str:
+    """A sentence for the user. A traceback goes to the log."""
     if isinstance(error, InputError):
         return str(error)
-    traceback.print_exception(error)
+    traceback.print_exception(error, file=log or sys.stderr)
     if isinstance(error, MemoryError):
         return "The worker ran out of memory; give it more, or a lower --concurrency."
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    # htslib, Arrow and polars report a full disk in words of their own.
+    if any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
         return "The server's disk is full; ask its administrator to free space, then submit again."
-    return f"epipore failed with an unexpected {type(error).__name__}; the worker's log has the details."
+    return f"epipore failed with an unexpected {type(error).__name__}; the analysis's log has the details."
 
 
 if __name__ == "__main__":

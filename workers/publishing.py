@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from app.store import jobs
+from app.store import jobs, lifecycle
 from app.store.folder import DataFolder, flush_to_disk
 from app.store.loading import attach_rows, load_rows
 from app.store.result_tables import result_tables
@@ -37,15 +37,9 @@ def publish(
         load_rows(service.engine, table, result.id, _batches_until(aborted, path))
 
     with service.sessions.begin() as session:
-        analysis = jobs.succeed(session, claim)
-        analysis.result_id, analysis.summary, analysis.versions = (
-            result.id,
-            record["summary"],
-            record["versions"],
-        )
-        for output in outputs:
-            output.project_id, output.analysis_id = analysis.project_id, analysis.id
-        session.add_all(outputs)
+        analysis = jobs.hold_for_result(session, claim)
+        lifecycle.attach_result(analysis, result.id, record["summary"], record["versions"], outputs)
+        lifecycle.end(session, analysis, "succeeded")
         for table in result_tables(kind).values():
             attach_rows(session.connection(), table, result.id)
 

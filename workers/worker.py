@@ -16,10 +16,11 @@ from app.store.database import is_migrated
 from app.store.schema import Queue
 from app.store.service import Service
 from workers.runner import Runner
-from workers.sweeper import CLEANING, requeue_expired_steps
+from workers.sweeper import CLEANING, hash_registered_files, requeue_expired_steps
+from workers.webhooks import deliver_webhooks
 
 _SWEEP_S = 2.0
-_CLEANING_S = 5.0
+_DELIVERY_S = 0.5
 _MIGRATION_WAIT_S = 60
 
 logger = logging.getLogger(__name__)
@@ -36,11 +37,14 @@ class Worker:
         """Until SIGTERM or SIGINT, which hand the running steps back to the queue."""
         self._wait_for_server()
         celery = self._service.broker.celery
-        celery.task(name=WORK_TASK)(lambda: self._work())
+        celery.task(name=WORK_TASK, shared=False, typing=False)(self._work)
         signals.worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)
         signals.setup_logging.connect(lambda **_: None, weak=False)  # or Celery would replace ours
         self._repeat([self._announce, requeue_expired_steps, self._wake_if_idle], _SWEEP_S)
-        self._repeat(CLEANING, _CLEANING_S)
+        # Each in a thread of its own, so that slow work never delays a lease.
+        self._repeat(CLEANING, _SWEEP_S)
+        self._repeat([hash_registered_files], _SWEEP_S)
+        self._repeat([deliver_webhooks], _DELIVERY_S)
         logger.info("Worker %s runs %d steps at a time", self._name, self._slots)
         celery.Worker(
             hostname=self._name,
@@ -52,6 +56,8 @@ class Worker:
             without_mingle=True,
             without_heartbeat=True,
         ).start()
+        with self._service.sessions.begin() as session:
+            jobs.announce_worker(session, self._name, self._queue, self._slots, 0, lease_s=0)
 
     def _wait_for_server(self) -> None:
         for _ in range(_MIGRATION_WAIT_S):
@@ -66,7 +72,7 @@ class Worker:
         )
 
     def _work(self) -> None:
-        runner = Runner(self._service, self._queue, self._stopping)
+        runner = Runner(self._service, self._name, self._queue, self._stopping)
         self._busy.add(runner)
         try:
             runner.drain()
@@ -75,9 +81,8 @@ class Worker:
 
     def _announce(self, service: Service) -> None:
         with service.sessions.begin() as session:
-            jobs.announce_worker(
-                session, self._name, self._queue, max(service.settings.lease_s, 3 * _SWEEP_S)
-            )
+            lease_s = max(service.settings.lease_s, 3 * _SWEEP_S)
+            jobs.announce_worker(session, self._name, self._queue, self._slots, len(self._busy), lease_s)
 
     def _wake_if_idle(self, service: Service) -> None:
         """Makes up for messages that were lost, never sent, or are held by a busy worker."""

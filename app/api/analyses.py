@@ -1,33 +1,48 @@
-"""Analyses: submit, follow, cancel, and fetch output files."""
+"""Analyses: submit, follow, cancel, delete, and fetch output files."""
 
 import asyncio
 import time
+from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Body, Query, Request, Response
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, PlainTextResponse
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 from starlette.concurrency import run_in_threadpool
 
-from app.api.common import Caller, CurrentService, Database, Name, Page, Paged
+from app.api.common import (
+    Caller,
+    CurrentService,
+    Database,
+    IdempotencyKey,
+    Name,
+    Page,
+    Paged,
+    ProjectItemRead,
+    changing,
+)
 from app.api.files import BINARY_RESPONSE, FileRead, file_response
-from app.api.kinds import ANY_SUBMISSION, Submission
+from app.api.kinds import ANY_SUBMISSION, Submission, Work
 from app.errors import Conflict, NotFound
-from app.store import jobs
-from app.store.accounts import find_project, visible_to
-from app.store.schema import UNFINISHED, Analysis, File, Status, User
+from app.store import accounts, deletion, lifecycle
+from app.store.accounts import find_project, find_resource
+from app.store.idempotency import Idempotency
+from app.store.schema import UNFINISHED, Analysis, File, LogEntry, Status, Study
 from app.store.service import Service
-from app.store.submission import submit
+from app.store.submission import Order
 from models.catalog import load_kind
 from models.steps import phases
 
 router = APIRouter(prefix="/analyses", tags=["analyses"])
 
-MAX_WAIT_S = 3600
+T = TypeVar("T")
+Awaited = TypeVar("Awaited", Analysis, Study)
+Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for it to end.")]
 _FIRST_POLL_S, _SLOWEST_POLL_S = 0.05, 1.0
+_MAX_LOG_ENTRIES = 10_000
 
 
 class Progress(BaseModel):
@@ -41,10 +56,8 @@ class TableRead(FileRead):
     rows: int = Field(validation_alias="row_count")
 
 
-class AnalysisRead(BaseModel):
-    id: str
+class AnalysisRead(ProjectItemRead):
     kind: str
-    project: str
     status: Status
     progress: Progress
     error: str | None
@@ -56,51 +69,33 @@ class AnalysisRead(BaseModel):
     params: dict[str, Any] = Field(description="Every parameter, with the defaults and the seed.")
     versions: dict[str, str] | None
     metadata: dict[str, Any]
-    created_at: datetime
+    reused_from: str | None = Field(description="The identical analysis whose result this one took.")
+    study: str | None
     started_at: datetime | None
     finished_at: datetime | None
 
 
 def _describe(analysis: Analysis) -> AnalysisRead:
-    return AnalysisRead(
-        id=analysis.id,
-        kind=analysis.kind,
-        project=analysis.project_id,
-        status=analysis.status,
-        progress=_progress(analysis),
-        error=analysis.error,
-        summary=analysis.summary,
-        tables={
-            file.table_name: TableRead.model_validate(file) for file in analysis.outputs if file.table_name
-        },
-        files={file.name: FileRead.model_validate(file) for file in analysis.outputs if not file.table_name},
-        inputs=analysis.inputs,
-        input_files=[FileRead.model_validate(file) for file in analysis.input_files],
-        params=analysis.request["params"],
-        versions=analysis.versions,
-        metadata=analysis.client_metadata,
-        created_at=analysis.created_at,
-        started_at=analysis.started_at,
-        finished_at=analysis.finished_at,
-    )
+    outputs = analysis.outputs
+    derived = {
+        "project": analysis.project_id,
+        "progress": _progress(analysis),
+        "tables": {file.table_name: file for file in outputs if file.table_name},
+        "files": {file.name: file for file in outputs if not file.table_name},
+        "params": analysis.request["params"],
+        "metadata": analysis.client_metadata,
+        "study": analysis.study_id,
+    }
+    stored = {field: getattr(analysis, field) for field in AnalysisRead.model_fields if field not in derived}
+    return AnalysisRead.model_validate(stored | derived)
 
 
 def _progress(analysis: Analysis) -> Progress:
-    if analysis.status == "succeeded" or analysis.started_at is None:
+    if analysis.status == "succeeded" or analysis.started_at is None or analysis.release != lifecycle.RELEASE:
         return Progress(stage=None, fraction=analysis.status == "succeeded")
     listed = phases(load_kind(analysis.kind))
-    phase = min(analysis.phase, len(listed) - 1)  # an earlier release may have had more stages
-    done = phase + analysis.phase_steps_done / analysis.phase_steps
-    return Progress(stage=listed[phase].stage, fraction=done / len(listed))
-
-
-def find_analysis(session: Session, user: User, id: str) -> Analysis:
-    analysis = session.scalar(
-        select(Analysis).where(Analysis.id == id, visible_to(user, Analysis.project_id))
-    )
-    if analysis is None:
-        raise NotFound(f"There is no analysis '{id}'; GET /api/v1/analyses lists yours.")
-    return analysis
+    done = analysis.phase + analysis.phase_steps_done / analysis.phase_steps
+    return Progress(stage=listed[analysis.phase].stage, fraction=done / len(listed))
 
 
 def find_output(analysis: Analysis, name: str, *, is_table: bool) -> File:
@@ -115,90 +110,107 @@ def find_output(analysis: Analysis, name: str, *, is_table: bool) -> File:
     return outputs[name]
 
 
+def place_order(
+    service: Service, session: Session, caller: accounts.Caller, work: Work, key: str | None
+) -> Order:
+    project = find_project(session, caller, work.project, "member")
+    idempotency = Idempotency(caller.id, key, work.model_dump(mode="json", exclude_unset=True))
+    return Order(
+        service, caller, project, idempotency, work.metadata, work.reuse, work.max_memory_mb, work.max_time_s
+    )
+
+
+async def when_ended(
+    request: Request, wait_s: float, resource: type[Awaited], id: str, describe: Callable[[Awaited], T]
+) -> T:
+    """Holds neither a thread nor a connection while it waits."""
+
+    def look(must_answer: bool) -> T | None:
+        with request.app.state.service.sessions() as session:
+            found = find_resource(session, request.state.caller, resource, id)
+            return describe(found) if must_answer or found.status not in UNFINISHED else None
+
+    started = time.monotonic()
+    while True:
+        waited_s = time.monotonic() - started
+        must_answer = waited_s >= wait_s or request.app.state.is_stopping() or await request.is_disconnected()
+        if described := await run_in_threadpool(look, must_answer):
+            return described
+        await asyncio.sleep(min(_FIRST_POLL_S + waited_s / 50, _SLOWEST_POLL_S, wait_s - waited_s))
+
+
 @router.post("", status_code=202)
 def submit_analysis(
     body: Annotated[ANY_SUBMISSION, Body(discriminator="kind")],
     service: CurrentService,
     session: Database,
-    user: Caller,
+    caller: Caller,
     request: Request,
     response: Response,
+    idempotency_key: IdempotencyKey = None,
 ) -> AnalysisRead:
     """`inputs` maps each role to a file's id or name, or to a list of them."""
     given: Submission = body
-    project, kind = find_project(session, user, given.project), load_kind(given.kind)
-    analysis = submit(
-        service, session, user, project, kind, given.inputs.by_role(), given.params, given.metadata
-    )
-    response.headers["Location"] = f"{request.url.path}/{analysis.id}"
-    return _describe(analysis)
+    order = place_order(service, session, caller, given, idempotency_key)
+    id = order.submit_analysis(session, load_kind(given.kind), given.inputs.by_role(), given.params)
+    response.headers["Location"] = f"{request.url.path}/{id}"
+    return _describe(find_resource(session, caller, Analysis, id))
 
 
 @router.get("")
 def list_analyses(
-    session: Database,
-    user: Caller,
     paging: Paged,
     project: Name | None = None,
     kind: Name | None = None,
     status: Status | None = None,
+    study: Name | None = None,
 ) -> Page[AnalysisRead]:
-    filters = {
-        "project_id": project and find_project(session, user, project).id,
-        "kind": kind,
-        "status": status,
-    }
-    query = (
-        select(Analysis)
-        .where(visible_to(user, Analysis.project_id))
-        .filter_by(**{column: value for column, value in filters.items() if value})
-        .options(selectinload(Analysis.outputs), selectinload(Analysis.input_files))
-    )
-    analyses, following = paging.fetch(session, Analysis, query)
-    return Page(items=[_describe(analysis) for analysis in analyses], next=following)
+    query = paging.visible(Analysis, project).where(Analysis.deleted_at.is_(None))
+    query = query.options(selectinload(Analysis.outputs), selectinload(Analysis.input_files))
+    return paging.page(query, _describe, kind=kind, status=status, study_id=study)
 
 
 @router.get("/{id}")
-async def read_analysis(
-    id: Name,
-    service: CurrentService,
-    user: Caller,
-    request: Request,
-    wait: Annotated[
-        float, Query(ge=0, le=MAX_WAIT_S, description="Seconds to wait for the analysis to end.")
-    ] = 0,
-) -> AnalysisRead:
-    started = time.monotonic()
-    while True:
-        waited_s = time.monotonic() - started
-        must_answer = waited_s >= wait or await request.is_disconnected()
-        if described := await run_in_threadpool(_describe_if_ended, service, user, id, must_answer):
-            return described
-        await asyncio.sleep(min(_FIRST_POLL_S + waited_s / 50, _SLOWEST_POLL_S, wait - waited_s))
-
-
-def _describe_if_ended(service: Service, user: User, id: str, must_answer: bool) -> AnalysisRead | None:
-    with service.sessions() as session:
-        analysis = find_analysis(session, user, id)
-        return _describe(analysis) if must_answer or analysis.status not in UNFINISHED else None
+async def read_analysis(id: Name, request: Request, _: Caller, wait: Wait = 0) -> AnalysisRead:
+    return await when_ended(request, wait, Analysis, id, _describe)
 
 
 @router.post("/{id}/cancel")
-def cancel_analysis(id: Name, session: Database, user: Caller) -> AnalysisRead:
+def cancel_analysis(id: Name, session: Database, caller: Caller) -> AnalysisRead:
     """Its processes stop within about a second."""
-    analysis = find_analysis(session, user, id)
-    jobs.cancel(session, id)
-    session.commit()
-    session.refresh(analysis)
-    if analysis.status != "cancelled":
-        raise Conflict(f"The analysis has already {analysis.status}, so there is nothing to cancel.")
+    with changing(session):
+        analysis = find_resource(session, caller, Analysis, id)
+        caller.require_control(analysis)
+        if analysis.status in UNFINISHED:
+            lifecycle.end(session, analysis, "cancelled", actor=caller)
+        elif analysis.status != "cancelled":
+            raise Conflict(f"The analysis has already {analysis.status}, so there is nothing to cancel.")
     return _describe(analysis)
+
+
+@router.delete("/{id}", status_code=204)
+def delete_analysis(id: Name, session: Database, caller: Caller) -> None:
+    """Frees its files and rows. Refused while an unfinished analysis reads one of them."""
+    with changing(session):
+        analysis = find_resource(session, caller, Analysis, id)
+        caller.require_control(analysis)
+        deletion.delete_analysis(session, analysis, caller)
+
+
+@router.get("/{id}/log", response_class=PlainTextResponse)
+def read_log(id: Name, session: Database, caller: Caller) -> str:
+    """The last 10,000 entries: each step's time, worker and messages."""
+    entries = select(LogEntry).where(LogEntry.analysis_id == find_resource(session, caller, Analysis, id).id)
+    latest = session.scalars(entries.order_by(LogEntry.id.desc()).limit(_MAX_LOG_ENTRIES)).all()
+    return "".join(f"{entry.created_at:%Y-%m-%dT%H:%M:%SZ} {entry.text}\n" for entry in reversed(latest))
 
 
 @router.get("/{id}/files/{name}", response_class=FileResponse, responses=BINARY_RESPONSE)
 @router.head("/{id}/files/{name}", include_in_schema=False)
 def download_output(
-    id: Name, name: Name, service: CurrentService, session: Database, user: Caller
+    id: Name, name: Name, service: CurrentService, session: Database, caller: Caller
 ) -> FileResponse:
     """Answers Range requests."""
-    return file_response(service, find_output(find_analysis(session, user, id), name, is_table=False))
+    return file_response(
+        service, find_output(find_resource(session, caller, Analysis, id), name, is_table=False)
+    )

@@ -1,37 +1,48 @@
 """The kinds of analysis, and the request schema that their declarations give."""
 
 import operator
+from collections.abc import Mapping
 from functools import reduce
-from typing import Annotated, Any, Literal, cast
+from typing import Any, Literal, cast
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field, StrictBool, StrictInt, StringConstraints, create_model
+from pydantic import BaseModel, Field, create_model
 
-from app.api.common import Caller, Name
+from app.api.common import Body, Caller, Metadata, Name, ProjectField
 from app.errors import NotFound
 from models.analysis import Kind, OutputFile, Parameters, Role, Table
 from models.catalog import DECLARATIONS, all_kinds, load_kind
 
 router = APIRouter(prefix="/kinds", tags=["kinds"])
 
-_MetadataText = Annotated[str, StringConstraints(max_length=2000, pattern=r"^[^\x00]*$")]
-_MetadataNumber = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-Metadata = Annotated[
-    dict[Name, _MetadataText | StrictBool | StrictInt | _MetadataNumber | None], Field(max_length=100)
-]
 
-
-class Inputs(BaseModel, extra="forbid"):
+class Inputs(Body):
     def by_role(self) -> dict[str, list[str]]:
-        return {role: [ids] if isinstance(ids, str) else ids for role, ids in self if ids}
+        return listed_ids(dict(self))
 
 
-class Submission(BaseModel, extra="forbid"):
+def listed_ids(inputs: Mapping[str, str | list[str] | None]) -> dict[str, list[str]]:
+    return {role: [ids] if isinstance(ids, str) else ids for role, ids in inputs.items() if ids}
+
+
+class Work(Body):
+    """What the request for an analysis and for a study share."""
+
+    project: ProjectField = None
+    metadata: Metadata = Field(default_factory=dict)
+    reuse: bool = Field(True, description="Take the result of identical earlier work in the project.")
+    max_memory_mb: int | None = Field(
+        None, gt=0, lt=2**31, description="Per process; at most the server's limit."
+    )
+    max_time_s: float | None = Field(
+        None, gt=0, description="Summed over an analysis's steps; at most the server's."
+    )
+
+
+class Submission(Work):
     kind: str
     inputs: Inputs
     params: Parameters
-    project: Name | None = Field(None, description="An id or name. Default: the caller's own.")
-    metadata: Metadata = Field({}, description="The caller's own keys and values, returned as they are.")
 
 
 def _submission_model(kind: Kind) -> type[Submission]:

@@ -5,16 +5,15 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from app.errors import Refusal
 
-_FIELDS = ("name", "project")
 _MAX_FIELD_BYTES = 1024
 
 
 class FileForm:
-    """One file, and optionally the fields `name` and `project`."""
+    """One file, and optionally the field `name`."""
 
     def __init__(self, content_type: str) -> None:
-        self.filename: str | None = None
-        self._fields: dict[str, bytearray] = {}
+        self._filename: str | None = None
+        self._name_field: bytearray | None = None
         self._open_field: bytearray | None = None
         self._header_name, self._header_value, self._disposition = b"", b"", b""
         self._file_chunks: list[memoryview] = []
@@ -43,10 +42,11 @@ class FileForm:
             raise _malformed() from None
         return self._file_chunks
 
-    def fields(self) -> dict[str, str]:
-        if not self._is_complete or self.filename is None:
+    def name(self) -> str:
+        """The file's name, once the whole form has been fed."""
+        if not self._is_complete or self._filename is None:
             raise _malformed()
-        return {name: value.decode(errors="replace") for name, value in self._fields.items()}
+        return self._name_field.decode(errors="replace") if self._name_field else self._filename
 
     def _on_header_name(self, data: bytes, start: int, end: int) -> None:
         self._header_name += data[start:end]
@@ -65,14 +65,13 @@ class FileForm:
             for key, value in parse_options_header(self._disposition)[1].items()
         }
         self._disposition = b""
-        name = options.get(b"name", "")
-        if b"filename" in options and self.filename is None:
-            self.filename, self._open_field = options[b"filename"], None
-        elif b"filename" not in options and name in _FIELDS and name not in self._fields:
-            self._open_field = self._fields[name] = bytearray()
+        if b"filename" in options and self._filename is None:
+            self._filename, self._open_field = options[b"filename"], None
+        elif b"filename" not in options and options.get(b"name") == "name" and self._name_field is None:
+            self._open_field = self._name_field = bytearray()
         else:
             raise Refusal(
-                "A form holds one file (-F file=@PATH), and at most a name and a project; drop the rest."
+                "A form holds one file (-F file=@PATH) and at most a name; give a project as ?project=."
             )
 
     def _on_data(self, data: bytes, start: int, end: int) -> None:

@@ -3,7 +3,7 @@
 import errno
 import logging
 from collections.abc import Mapping
-from http import HTTPStatus
+from http.client import responses
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -19,7 +19,9 @@ from models.errors import InputError
 
 MEDIA_TYPE = "application/problem+json"
 _MAX_FAULTS = 10
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 _REMEDIES = {
+    400: "The body is nested too deeply or is no UTF-8; send a plain JSON object.",
     404: "There is no such address; /docs lists the routes.",
     405: "This address does not take that method; /docs lists the routes.",
 }
@@ -44,16 +46,14 @@ PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     readable = detail.encode(errors="replace").decode()
-    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=readable)
+    body = Problem(title=responses.get(status, "Checksum Mismatch"), status=status, detail=readable)
     return JSONResponse(body.model_dump(), status, headers, media_type=MEDIA_TYPE)
 
 
 def explain(error: Exception) -> JSONResponse:
     match error:
         case Refusal():
-            return problem(
-                error.status, str(error), {"WWW-Authenticate": "Bearer"} if error.status == 401 else None
-            )
+            return problem(error.status, str(error), _HEADERS.get(error.status))
         case InputError():
             return problem(422, str(error))
         case RequestValidationError():

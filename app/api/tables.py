@@ -11,12 +11,14 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from app.api.analyses import find_analysis, find_output
+from app.api.analyses import find_output
 from app.api.common import Caller, CurrentService, Database, Name
 from app.api.files import file_response
 from app.errors import Refusal
+from app.store.accounts import find_resource
 from app.store.result_tables import result_tables
 from app.store.rows import RowQuery
+from app.store.schema import Analysis
 from models.catalog import load_kind
 from models.formats.delimited import encode_delimited
 from models.results import arrow_schema, read_batches
@@ -45,7 +47,7 @@ def read_table(
     request: Request,
     service: CurrentService,
     session: Database,
-    user: Caller,
+    caller: Caller,
     format: Literal["json", "tsv", "csv", "parquet"] = "json",
     limit: Annotated[
         int | None, Query(ge=1, le=MAX_PAGE_ROWS, description="Rows per page. Default: 1000.")
@@ -59,17 +61,16 @@ def read_table(
 
     JSON comes in pages. The other formats stream every row that matches.
     """
-    analysis = find_analysis(session, user, id)
+    analysis = find_resource(session, caller, Analysis, id)
     file = find_output(analysis, table, is_table=True)
     session.close()
     assert analysis.result_id is not None
     declared = load_kind(analysis.kind).table(table)
     filters = [(key, value) for key, value in request.query_params.multi_items() if key not in _OPTIONS]
     query = RowQuery.parse(result_tables(analysis.kind)[table], analysis.result_id, region, filters)
-    names = declared.column_names
     if format == "json":
         rows, following = query.page(service.engine, limit or _DEFAULT_PAGE_ROWS, cursor)
-        page = {"rows": [dict(zip(names, row, strict=True)) for row in rows], "next": following}
+        page = {"rows": [query.named(row) for row in rows], "next": following}
         return Response(to_json(page), media_type="application/json")
 
     if cursor:
@@ -82,7 +83,9 @@ def read_table(
     else:
         batches = read_batches(service.folder.path(file))
     body = (
-        _encode_parquet(schema, batches) if format == "parquet" else encode_delimited(names, batches, format)
+        _encode_parquet(schema, batches)
+        if format == "parquet"
+        else encode_delimited(schema.names, batches, format)
     )
     headers = {"Content-Disposition": f'attachment; filename="{table}.{format}"'}
     return StreamingResponse(body, media_type=_MEDIA_TYPES[format], headers=headers)

@@ -63,6 +63,14 @@ class Broker:
                 "The broker took no message (%s); a sweep will send it again.", type(error).__name__
             )
 
+    def is_reachable(self) -> bool:
+        try:
+            with self.celery.connection_for_write() as connection:
+                connection.ensure_connection(max_retries=0)
+        except OperationalError:
+            return False
+        return True
+
     def prune(self) -> None:
         """The embedded transport never deletes a delivered message."""
         if self.is_embedded:

@@ -3,18 +3,21 @@
 import json
 from functools import partial
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Double, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.orm import Session
 from sqlalchemy.sql.functions import FunctionElement
 
 from app.errors import SetupError
 from app.settings import Settings
 
 _SQLITE_BUSY_TIMEOUT_S = 30
-_MIGRATION_LOCK = 0x657069
+_MIGRATION_LOCK, _STATE_LOCK = 0x657069, 0x65706A
+_LOCK_HOLDER_PATIENCE = "15s"
 
 
 class DatabaseSeconds(FunctionElement[float]):
@@ -34,18 +37,25 @@ def _sqlite_seconds(*_: Any, **__: Any) -> str:
     return "((julianday('now') - 2440587.5) * 86400)"
 
 
+_create_engine = partial(
+    create_engine, json_serializer=partial(json.dumps, allow_nan=False), hide_parameters=True
+)
+
+
+def connect_sqlite(path: Path) -> Engine:
+    url = URL.create("sqlite", database=str(path))
+    engine = _create_engine(url, connect_args={"timeout": _SQLITE_BUSY_TIMEOUT_S}, max_overflow=-1)
+    event.listen(engine, "connect", _configure_sqlite)
+    return engine
+
+
 def connect(settings: Settings) -> Engine:
-    create = partial(
-        create_engine, json_serializer=partial(json.dumps, allow_nan=False), hide_parameters=True
-    )
     if settings.database_url is None:
-        url = URL.create("sqlite", database=str(settings.data_dir / "epipore.sqlite"))
-        engine = create(url, connect_args={"timeout": _SQLITE_BUSY_TIMEOUT_S}, max_overflow=-1)
-        event.listen(engine, "connect", _configure_sqlite)
-        return engine
-    return create(
+        return connect_sqlite(settings.data_dir / "epipore.sqlite")
+    return _create_engine(
         _postgresql_url(settings.database_url.get_secret_value()),
-        connect_args={"connect_timeout": 10},
+        # A prepared statement's generic plan would lock every partition of a result table.
+        connect_args={"connect_timeout": 10, "prepare_threshold": None},
         pool_pre_ping=True,
         max_overflow=35,
     )
@@ -70,6 +80,21 @@ def _configure_sqlite(connection: Any, _: Any) -> None:
 
 def is_postgresql(bind: Engine | Connection) -> bool:
     return bind.dialect.name == "postgresql"
+
+
+def serialize(session: Session) -> None:
+    """Wait for, and until the commit exclude, every other transaction that calls this.
+
+    Changes of state are short and rare beside the work that they order, so one lock serves them all. It also
+    makes events commit in the order of their ids.
+    """
+    connection = session.connection()
+    if is_postgresql(connection):
+        # A process that freezes while it holds the lock loses its connection, and the lock with it.
+        patience = func.set_config("idle_in_transaction_session_timeout", _LOCK_HOLDER_PATIENCE, True)
+        connection.execute(select(patience, func.pg_advisory_xact_lock(_STATE_LOCK)))
+    elif not connection.connection.in_transaction:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
 def alembic_config(connection: Connection | None = None) -> Any:

@@ -17,11 +17,6 @@ class DataFolder:
         return self.root / "admin-token"
 
     @property
-    def incoming(self) -> Path:
-        """Uploads that have not yet ended."""
-        return self.root / "incoming"
-
-    @property
     def uploads(self) -> Path:
         return self.root / "files"
 
@@ -36,7 +31,7 @@ class DataFolder:
 
     def create(self) -> None:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (self.incoming, self.uploads, self.work, self.results):
+        for folder in (self.uploads, self.work, self.results):
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def attempt(self, analysis_id: str, step_id: int, attempt: int) -> Path:

@@ -79,7 +79,9 @@ def _copy_into_partition(
         cursor.execute("SET LOCAL maintenance_work_mem = '256MB'")
         cursor.execute(f"ALTER TABLE {partition} ADD PRIMARY KEY ({listed(table.primary_key)})")
         for index in table.indexes:
-            cursor.execute(f"CREATE INDEX ON {partition} ({listed(index.columns)})")
+            is_partial = index.dialect_options["postgresql"]["where"] is not None
+            condition = f"WHERE {listed(index.columns[:1])} IS NOT NULL" if is_partial else ""
+            cursor.execute(f"CREATE INDEX ON {partition} ({listed(index.columns)}) {condition}")
         cursor.execute(f"SET LOCAL default_statistics_target = 20; ANALYZE {partition}")
 
 

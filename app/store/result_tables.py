@@ -14,6 +14,7 @@ from models import analysis
 from models.catalog import DECLARATIONS, load_kind
 
 PARTITION_PREFIX = "result_rows_"
+_GENE_COLUMNS = ("gene", "gene_id", "gene_name", "feature_id")
 _SQL_TYPES: dict[str, Any] = {
     # Bytewise order indexes several times faster than a language's, and agrees with SQLite's.
     "text": Text().with_variant(Text(collation="C"), "postgresql"),
@@ -25,6 +26,11 @@ _SQL_TYPES: dict[str, Any] = {
 
 def has_positions(table: Table) -> bool:
     return "chrom" in table.c and "position" in table.c
+
+
+def gene_columns(table: Table) -> list[Column[Any]]:
+    """The columns by which a gene is looked up. Per-read tables are too long for more indexes."""
+    return [] if "read_id" in table.c else [table.c[name] for name in _GENE_COLUMNS if name in table.c]
 
 
 @cache
@@ -59,4 +65,8 @@ def _define(kind: str, declared: analysis.Table, metadata: MetaData) -> Table:
     if "read_id" in table.c:
         # With the read first, PostgreSQL sorts by abbreviated keys, which halves the time of a load.
         Index(f"{name}_by_read", *table.c["read_id", "result_id", "row_number"])
+    for column in gene_columns(table):
+        is_named = column.is_not(None)
+        keys = table.c[column.name, "result_id", "row_number"]
+        Index(f"{name}_by_{column.name}", *keys, postgresql_where=is_named, sqlite_where=is_named)
     return table

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import AllowInfNan, Field, TypeAdapter, ValidationError
@@ -59,6 +60,13 @@ class RowQuery:
             rows: Sequence[Row[Any]] = connection.execute(query.order_by(*self.order).limit(limit + 1)).all()
         following = "_".join(map(str, rows[limit - 1][len(columns) :])) if len(rows) > limit else None
         return [row[: len(columns)] for row in rows[:limit]], following
+
+    def named(self, row: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self._names, row, strict=True))
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [str(column.name) for column in _declared_columns(self.table)]
 
     def pages(self, engine: Engine, limit: int) -> Iterator[list[Sequence[Any]]]:
         rows, cursor = self.page(engine, limit, None)

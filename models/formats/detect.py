@@ -12,7 +12,7 @@ from models.errors import InputError
 
 Format = Literal[
     "bam", "sam", "cram", "fasta", "fastq", "pod5", "fast5", "blow5", "vcf", "bcf", "gtf", "gff3", "bed",
-    "text", "parquet", "spreadsheet", "model", "zip", "tar", "folder", "unknown",
+    "bigwig", "text", "parquet", "spreadsheet", "model", "zip", "tar", "folder", "unknown",
 ]  # fmt: skip
 
 ALIGNMENTS: tuple[Format, ...] = ("bam", "sam", "cram")
@@ -29,6 +29,7 @@ _SIGNATURES: tuple[tuple[Format, bytes], ...] = (
     ("pod5", rb"\x8bPOD\r\n\x1a\n"),
     ("fast5", rb"\x89HDF\r\n\x1a\n"),
     ("blow5", rb"BLOW5\x01"),
+    ("bigwig", rb"\x26\xfc\x8f\x88"),
     ("parquet", rb"PAR1[\x00-\x08\x0e-\x1f]"),
     ("spreadsheet", rb"\xd0\xcf\x11\xe0"),
     ("zip", rb"PK(\x03\x04|\x05\x06)"),
@@ -101,7 +102,7 @@ def _read_head(path: Path, name: str) -> bytes:
 def _is_workbook(path: Path, name: str) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
-            return not {"xl/workbook.xml", "content.xml"}.isdisjoint(archive.namelist())
+            return "xl/workbook.xml" in archive.namelist()
     except zipfile.BadZipFile as error:
         raise damaged(name) from error
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 import polars as pl
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from models.errors import InputError
 from models.formats.cells import CellError, parse_booleans, parse_integers, parse_numbers
@@ -183,11 +184,14 @@ def _read_text(file: InputFile, expect: Sequence[Names], header: bool) -> UserTa
             content += block
             if len(content) > MAX_TEXT_BYTES:
                 raise InputError(f"{file.name} holds more than 4 GiB of text; save it as Parquet.")
+    return parse_text(file.name, content, expect, header)
+
+
+def parse_text(name: str, content: bytes | bytearray, expect: Sequence[Names], header: bool) -> UserTable:
     try:
         text = content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError:
-        raise InputError(f"{file.name} is not UTF-8 text; save it again as UTF-8 or as xlsx.") from None
-    del content
+        raise InputError(f"{name} is not UTF-8 text; save it again as UTF-8 or as xlsx.") from None
     lines = [line[0] for line in islice(re.finditer(r".*\n|.+", text), _HEAD_LINES)]
     if re.fullmatch(r"sep=.\n", lines[0]):  # Excel's hint
         lines[0] = "#" * len(lines[0])
@@ -195,7 +199,7 @@ def _read_text(file: InputFile, expect: Sequence[Names], header: bool) -> UserTa
         readings = {separator: _split(lines, separator) for separator in _SEPARATORS}
     except csv.Error:
         raise InputError(
-            f"{file.name} has a cell of over 128 kB and is no table; give a TSV or CSV file."
+            f"{name} has a cell of over 128 kB and is no table; give a TSV or CSV file."
         ) from None
     layouts = {separator: _find_layout(rows, expect, header) for separator, rows in readings.items()}
     if any(layouts[separator].fit[1] for separator in _SEPARATORS.strip(" ")):
@@ -206,20 +210,20 @@ def _read_text(file: InputFile, expect: Sequence[Names], header: bool) -> UserTa
     text = text[sum(map(len, lines[:first_row])) :]
     if separator == " ":
         rows = _split(text.split("\n"), separator)
-        return _from_grid(file.name, _grid(file.name, rows), first_row, len(rows[0]), header)
+        return _from_grid(name, _grid(name, rows), first_row, len(rows[0]), header)
 
     rows = readings[separator][first_row:]
-    width = _checked_width(file.name, rows)
+    width = _checked_width(name, rows)
     # One spare column catches a row that is longer than any at the top.
     names = separator.join(map(str, range(width + 1)))
     try:
         grid = pl.read_csv(f"{names}\n{text}".encode(), separator=separator, infer_schema=False)
     except pl.exceptions.ComputeError:
         raise InputError(
-            f"{file.name} has an unclosed quotation mark or a row with more cells than its header; "
+            f"{name} has an unclosed quotation mark or a row with more cells than its header; "
             "correct it, or save the table as xlsx."
         ) from None
-    return _from_grid(file.name, grid, first_row, len(rows[0]), header)
+    return _from_grid(name, grid, first_row, len(rows[0]), header)
 
 
 def _split(lines: Sequence[str], separator: str) -> list[list[str]]:
@@ -229,8 +233,6 @@ def _split(lines: Sequence[str], separator: str) -> list[list[str]]:
 
 
 def _read_spreadsheet(file: InputFile, expect: Sequence[Names], header: bool) -> UserTable:
-    from python_calamine import CalamineError, CalamineWorkbook
-
     if zipfile.is_zipfile(file.path):
         with zipfile.ZipFile(file.path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_SPREADSHEET_BYTES:
@@ -239,9 +241,9 @@ def _read_spreadsheet(file: InputFile, expect: Sequence[Names], header: bool) ->
         with file.path.open("rb") as stream:
             workbook = CalamineWorkbook.from_filelike(stream)
             sheets = {
-                name: [[_cell_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+                name: _sheet_rows(sheet)
                 for name in workbook.sheet_names
-                if (sheet := workbook.get_sheet_by_name(name)).height
+                if (sheet := workbook.get_sheet_by_name(name, load_merged_cells=True)).height
             }
     except CalamineError as error:
         raise damaged(file.name) from error
@@ -254,6 +256,16 @@ def _read_spreadsheet(file: InputFile, expect: Sequence[Names], header: bool) ->
     first_row = layouts[fitting[0]].first_row
     rows = sheets[fitting[0]][first_row:]
     return _from_grid(file.name, _grid(file.name, rows), first_row, len(rows[0]), header)
+
+
+def _sheet_rows(sheet: CalamineSheet) -> list[list[str]]:
+    """A cell that is merged over several rows, as a condition often is, holds for each of them."""
+    rows = [[_cell_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges:
+        if left == right < len(rows[0]):
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
+    return rows
 
 
 def _cell_text(cell: object) -> str:

@@ -1,0 +1,1 @@
+"""Differences between conditions, from the results of samples that were analysed apart."""

@@ -1,0 +1,1 @@
+"""Whole studies, as plans of analyses that feed each other."""

@@ -1,0 +1,73 @@
+"""The command line, apart from any one kind."""
+
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from models.simulate.editing import example
+
+from epipore.reference import reference_page
+from tests.needs import program
+
+ROOT = Path(__file__).parents[1]
+EPIPORE = [sys.executable, "-m", "epipore"]
+
+
+@pytest.fixture(scope="module")
+def flags(tmp_path_factory):
+    return [f"--{role}={path}" for role, path in example(tmp_path_factory.mktemp("inputs")).inputs.items()]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("run edit", 2, "invalid choice"),
+        ("run editing --reference=r --out=o", 2, "give --alignments"),
+        ("run editing --alignments=a --reference=r --out=o --method=magic", 2, "--method: "),
+        ("run editing --alignments=a --reference=r --out=o --threads=0", 2, "above 0"),
+        ("run editing --alignments=absent.bam --reference=r --out=o", 1, "absent.bam cannot be read"),
+        ("submit editing --alignments=a --reference=r", 2, "EPIPORE_TOKEN"),
+        ("token --data-dir=absent", 1, "no epipore data folder"),
+    ],
+)
+def test_misuse_and_bad_input_get_a_sentence(tmp_path, arguments, status, message):
+    process = subprocess.run([*EPIPORE, *arguments.split()], cwd=tmp_path, capture_output=True, text=True)
+    assert process.returncode == status
+    assert message in process.stderr
+    assert "Traceback" not in process.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_run_shows_progress_and_ignores_the_users_own_modules(tmp_path, flags):
+    for name in ("models", "app", "workers"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the user\\'s module was imported')")
+    screen, terminal = pty.openpty()
+    command = [*EPIPORE, "run", "editing", *flags, "--out=out"]
+    environment = {**os.environ, "TQDM_NCOLS": "80", "TQDM_NROWS": "24"}
+    assert subprocess.run(command, cwd=tmp_path, stderr=terminal, env=environment).returncode == 0
+    assert b"assemble" in os.read(screen, 1 << 16)
+    assert {"sites.tsv", "reads.tsv", "summary.json", "report.html"} <= {
+        path.name for path in (tmp_path / "out").iterdir()
+    }
+    assert not list((tmp_path / "out").glob(".*"))
+
+
+def test_the_reference_page_is_current():
+    assert (ROOT / "docs/kinds.md").read_text(encoding="utf-8") == reference_page(), "run `make docs`"
+
+
+def test_compose_publishes_only_the_api_and_has_no_default_password():
+    command = [program("docker-compose"), "--env-file", os.devnull, "--profile", "gpu", "config"]
+    environment = {"PATH": os.environ["PATH"]}
+    refused = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert refused.returncode
+    assert "_PASSWORD" in refused.stderr
+    environment |= {"POSTGRES_PASSWORD": "one", "REDIS_PASSWORD": "two"}
+    services = yaml.safe_load(subprocess.check_output(command, cwd=ROOT, env=environment))["services"]
+    assert set(services) == {"postgres", "redis", "api", "worker", "gpu-worker"}
+    assert [name for name, service in services.items() if "ports" in service] == ["api"]
+    assert all("healthcheck" in service for service in services.values())
