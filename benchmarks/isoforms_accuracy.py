@@ -23,7 +23,7 @@ def agreement(folder, reads):
 
 def main():
     folders = [DATA / "nanoid" / "isoforms" / name for name in SETS]
-    for name, options in (("defaults", {}), ("novel off", {"novel": False})):
+    for name, options in (("defaults", {}), ("novel off", {"novel": False}), ("inner poly(A) sites on", {"inner_polya_sites": "on"})):
         results = [analyse("isoforms", **inputs_of(folder), **options) for folder in folders]
         rows = [agreement(folder, result.table("reads")) for folder, result in zip(folders, results, strict=True)]
         for label, part in (*zip(SETS, rows, strict=True), ("all", pl.concat(rows))):
@@ -31,8 +31,8 @@ def main():
             report(f"{name}, {label}: the same single isoform", part["same"].mean(), f"of {len(part)}", at_least=bound)
         report(f"{name}, all: IsoQuant's isoform among ours", pl.concat(rows)["among"].mean())
         origins = results[SETS.index("sirv_cdna")].table("isoforms")["origin"]
-        report(f"{name}: true SIRV isoforms", (origins == "known").sum(), at_least=45)
-        report(f"{name}: false SIRV isoforms", (origins != "known").sum(), at_most=0)
+        report(f"{name}: true SIRV isoforms", origins.str.starts_with("known").sum(), at_least=45)
+        report(f"{name}: false SIRV isoforms", origins.str.starts_with("novel").sum(), at_most=0)
 
 
 if __name__ == "__main__":

@@ -3,20 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from models.formats.inputs import Inputs, PreparedBam, Region, on_axis
 from models.isoforms.junctions import Junctions
-from models.isoforms.transcripts import Chain, Intron
+from models.isoforms.transcripts import MIN_INTRON, Chain, Intron
 from models.pileup.columns import REVERSE_FLAG, measure_extents
 from models.pileup.records import Records
 from models.pileup.stream import merge_records
 
-# Some aligners write a deletion as a short intron.
-_MIN_INTRON = 20
 # An outer exon this short, beyond an intron that nothing else supports, is a chance hit of a tail or an adapter.
 _DOUBTFUL_EXON = 40
 
@@ -50,37 +46,36 @@ class Reads:
 
 
 def read_chains(
-    inputs: Inputs,
-    regions: Sequence[Region],
-    stranded: Mapping[str, bool],
-    min_mapping_quality: int,
-    names: Path | None = None,
-    limit: float = np.inf,
-) -> Reads:
-    """The reads that start in the regions, sample by sample. Their samples and ids go to files under `names`."""
+    inputs: Inputs, regions: Sequence[Region], stranded: Mapping[str, bool], min_mapping_quality: int
+) -> Iterator[tuple[str, Records, Reads]]:
+    """Batches of the reads that start in the regions, sample by sample. All share one growing list of chains."""
     numbers: dict[bytes, int] = {b"": 0}
-    parts = [np.zeros((5, 0), np.int64)]
+    chains: list[Chain] = [()]
+    introns: dict[Intron, Intron] = {}
+
+    def add(packed: bytes) -> int:
+        sites = memoryview(packed).cast("q")
+        chains.append(
+            tuple([introns.setdefault(pair, pair) for pair in zip(sites[::2], sites[1::2], strict=True)])
+        )
+        return numbers.setdefault(packed, len(numbers))
+
     for sample, is_stranded in stranded.items():
         for records, start in _starting_in(inputs, inputs.bams(sample), regions):
-            end, chains = _ends_and_chains(records, start - records.core["start"])
-            chain = [numbers.setdefault(packed, len(numbers)) for packed in chains]
-            strand = np.where(records.core["flag"] & REVERSE_FLAG, -1, 1) * is_stranded
-            parts.append(
-                np.array([chain, start, end, strand, records.core["mapping_quality"] >= min_mapping_quality])
+            end, seen = _ends_and_chains(records, start - records.core["start"])
+            chain = np.array(
+                [numbers[packed] if packed in numbers else add(packed) for packed in seen], np.int32
             )
-            if names:
-                ids = pl.DataFrame({"read_id": records.names()}).with_columns(sample=pl.lit(sample))
-                ids.write_ipc(names / f"{len(parts):08}.arrow")
-            if sum(part.shape[1] for part in parts[:100]) >= limit:
-                break
-    chain_numbers, start, end, strand, confident = np.hstack(parts)
-    introns: dict[Intron, Intron] = {}
-    unpacked = [memoryview(packed).cast("q") for packed in numbers]
-    chains_seen = [
-        tuple(introns.setdefault(pair, pair) for pair in zip(sites[::2], sites[1::2], strict=True))
-        for sites in unpacked
-    ]
-    return Reads(chains_seen, chain_numbers, start, end, strand.astype(np.int8), confident.astype(bool))
+            strand = np.where(records.core["flag"] & REVERSE_FLAG, -1, 1).astype(np.int8) * is_stranded
+            confident = records.core["mapping_quality"] >= min_mapping_quality
+            yield sample, records, Reads(chains, chain, start, end, strand, confident)
+
+
+def join_reads(batches: Sequence[Reads]) -> Reads:
+    names = ("chain", "start", "end", "strand", "confident")
+    return Reads(
+        batches[0].chains, *(np.concatenate([getattr(batch, name) for batch in batches]) for name in names)
+    )
 
 
 def _starting_in(
@@ -98,7 +93,7 @@ def _ends_and_chains(records: Records, origins: np.ndarray) -> tuple[np.ndarray,
     extents = measure_extents(records)
     owner = extents.exon_record[1:]
     introns = np.column_stack([extents.exon_end[:-1], extents.exon_start[1:]]) + origins[owner, None]
-    real = (owner == extents.exon_record[:-1]) & (introns[:, 1] - introns[:, 0] >= _MIN_INTRON)
+    real = (owner == extents.exon_record[:-1]) & (introns[:, 1] - introns[:, 0] >= MIN_INTRON)
     packed = introns[real].tobytes()
     borders = np.searchsorted(owner[real], np.arange(len(origins) + 1)) * 2 * introns.itemsize
     return extents.end + origins, [packed[first:last] for first, last in pairwise(borders.tolist())]
@@ -108,7 +103,9 @@ def correct_chains(reads: Reads, junctions: Junctions) -> Reads:
     """Snap the introns, drop doubtful outer exons, and give unstranded reads the strand of their introns."""
     outer = np.array([(chain[0][0], chain[-1][1]) if chain else (0, 0) for chain in reads.chains])
     short_left, short_right = outer[reads.chain, 0] - reads.start, reads.end - outer[reads.chain, 1]
-    keys = reads.chain * 4 + (short_left < _DOUBTFUL_EXON) * 2 + (short_right < _DOUBTFUL_EXON)
+    keys = (
+        reads.chain.astype(np.int64) * 4 + (short_left < _DOUBTFUL_EXON) * 2 + (short_right < _DOUBTFUL_EXON)
+    )
     keys, variant = np.unique(keys, return_inverse=True)
 
     numbers: dict[Chain, int] = {(): 0}

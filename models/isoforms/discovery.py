@@ -7,6 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from models.isoforms.chains import Reads
 from models.isoforms.ends import peaks, primed_inside
 from models.isoforms.junctions import Genome, Junctions
 from models.isoforms.kind import IsoformParameters
-from models.isoforms.matching import INTRON_OVERHANG, LONG_OVERHANG, Matcher
-from models.isoforms.transcripts import Catalogue, Chain, Transcript
+from models.isoforms.matching import INTRON_OVERHANG, Matcher
+from models.isoforms.transcripts import LOOSE, Catalogue, Chain, Fit, Transcript
 
 # Of the reads that end in an isoform's last exon, the share that another poly(A) site needs.
 _POLYA_SHARE = 0.1
 _MIN_LENGTH = 100
+_REVISED = "known_revised"
 
 Spliced = tuple[Chain, int]
 """A chain and its strand."""
@@ -32,6 +34,7 @@ class Discovery:
     junctions: Junctions
     genome: Genome
     params: IsoformParameters
+    inner_polya_sites: bool
 
     def add_novel_isoforms(self) -> None:
         self._add_splice_forms(self._matcher())
@@ -45,7 +48,8 @@ class Discovery:
     def _add_splice_forms(self, matcher: Matcher) -> None:
         reads = self.reads
         unexplained = (reads.chain > 0) & (reads.strand != 0)
-        unexplained[matcher.match(reads).read] = False
+        matches = matcher.match(reads)
+        unexplained[matches.read[matches.cost < LOOSE]] = False
         groups = {
             (reads.chains[key // 2], 1 if key % 2 else -1): rows
             for key, rows in _groups(np.flatnonzero(unexplained), reads.chain * 2 + (reads.strand > 0))
@@ -72,23 +76,62 @@ class Discovery:
             needed = max(self.params.min_reads, int(np.ceil(self.params.min_fraction * depth)))
             if (found := self._outline(chain, strand, rows, needed)) is None:
                 continue
-            if not self.catalogue.fits(chain):
+            if not self._fits(chain, strand):
                 longer = {
                     each: groups[each, strand] for each in with_last_intron[chain[::strand][-1:], strand]
                 }
                 found = self._extended(found, longer)
-            self._add(found, matcher)
+            if (number := self._annotated_in_part(found, matches.read, matches.transcript)) is None:
+                self._add(found, matcher)
+            else:
+                known = self.catalogue.transcripts[number]
+                start, end = (found.start, known.end) if strand > 0 else (known.start, found.end)
+                self.catalogue.revise(
+                    number, replace(known, start=start, end=end, introns=found.introns, origin=_REVISED)
+                )
+
+    def _fits(self, chain: Chain, strand: int) -> list[Fit]:
+        transcripts = self.catalogue.transcripts
+        return [
+            fit
+            for fit in self.catalogue.fits(chain)
+            if fit.cost < LOOSE and transcripts[fit.transcript].strand * strand >= 0
+        ]
+
+    def _annotated_in_part(self, found: Transcript, reads: np.ndarray, transcripts: np.ndarray) -> int | None:
+        """A known isoform that is `found` less its 5' exons, and at whose start no reads begin."""
+        strand, tolerance = found.strand, self.params.end_tolerance
+        for number, _ in self.catalogue.holders.get(found.introns[::strand][-1], ()):
+            known = self.catalogue.transcripts[number]
+            exons, count = known.exons[::strand], len(known.introns)
+            is_suffix = (
+                1 < count < len(found.introns) and found.introns[::strand][-count:] == known.introns[::strand]
+            )
+            if known.origin != "known" or known.strand != strand or not is_suffix:
+                continue
+            (own_start, _), (_, own_end) = exons[0][::strand], exons[-1][::strand]
+            (acceptor, _), (_, end) = (
+                found.exons[::strand][-count - 1][::strand],
+                found.exons[::strand][-1][::strand],
+            )
+            if strand * (acceptor - own_start) <= tolerance and abs(end - own_end) <= tolerance:
+                starts = (self.reads.start if strand > 0 else self.reads.end)[reads[transcripts == number]]
+                # Reads also stop at an acceptor when their last few bases cannot pay for the splice.
+                true_starts = (
+                    site
+                    for site in peaks(starts, self.params.min_reads)
+                    if abs(site - acceptor) > INTRON_OVERHANG
+                )
+                if all(abs(site - own_start) > tolerance for site in true_starts):
+                    return number
+        return None
 
     def _outline(self, chain: Chain, strand: int, rows: np.ndarray, needed: int) -> Transcript | None:
         """Where the chain is part of another isoform's, only a true end of its own makes it an isoform."""
         rows = rows[self.reads.confident[rows]]
         into_intron = np.zeros((2, len(rows)), bool)
         explained = np.zeros(len(rows), bool)
-        fits = [
-            fit
-            for fit in self.catalogue.fits(chain)
-            if self.catalogue.transcripts[fit.transcript].strand * strand >= 0
-        ]
+        fits = self._fits(chain, strand)
         for fit in fits:
             other = self.catalogue.transcripts[fit.transcript]
             past = np.array(
@@ -142,7 +185,10 @@ class Discovery:
         matches = matcher.match(reads, free_polya_site=True)
         usable = matches.in_last_exon & reads.confident[matches.read] & (reads.strand[matches.read] != 0)
         totals = np.bincount(matches.transcript[usable], minlength=len(transcripts))
-        elsewhere = usable & ~matches.at_polya_site & (matches.cost <= LONG_OVERHANG + 1)
+        elsewhere = usable & ~matches.at_polya_site & (matches.cost < LOOSE)
+        at_own_site = np.bincount(
+            matches.transcript[usable & matches.at_polya_site], minlength=len(transcripts)
+        )
         taken = np.zeros(len(reads), bool)
         groups = _groups(np.flatnonzero(elsewhere), matches.transcript)
         for number, entries in sorted(groups, key=lambda group: -totals[group[0]]):
@@ -155,16 +201,27 @@ class Discovery:
             for site in peaks(ends, needed):
                 there = rows[np.abs(ends - site) <= self.params.end_tolerance]
                 moved = replace(base, end=site) if base.strand > 0 else replace(base, start=site)
+                is_inner = moved.end - moved.start < base.end - base.start
                 last_start, last_end = moved.exons[:: base.strand][-1]
                 if (
                     np.sum(~taken[there]) >= needed
+                    and (self.inner_polya_sites or not is_inner or base.origin not in ("known", _REVISED))
                     and last_end - last_start > INTRON_OVERHANG
                     and all(abs(site - other) > self.params.end_tolerance for other in sites)
                     and not primed_inside(self.genome, site, base.strand)
                 ):
                     taken[there] = True
+                    # Where no RNA ends as the annotation says, this is the known isoform and not another.
+                    farther = np.sum(base.strand * (ends - site) > self.params.end_tolerance)
+                    if (
+                        base.origin == "known"
+                        and not sites
+                        and at_own_site[number] + farther < self.params.min_reads
+                    ):
+                        self.catalogue.revise(number, replace(moved, origin=_REVISED))
+                    else:
+                        self._add(replace(moved, origin="novel_polya_site"), matcher)
                     sites.append(site)
-                    self._add(replace(moved, origin="novel_polya_site"), matcher)
 
     def _add_unspliced_genes(self, matcher: Matcher) -> None:
         """Inside a gene, an unspliced read may be a piece of its precursor, and proves nothing."""
@@ -203,7 +260,26 @@ class Discovery:
             else:
                 origin = "novel_gene" if relative.origin == "novel_gene" else found.origin
                 found = replace(found, gene_id=relative.gene_id, gene_name=relative.gene_name, origin=origin)
-        self.catalogue.add(replace(found, isoform_id=f"{found.gene_id}.novel-{code}"))
+        # Known isoforms are not split at such a site, so their reads there must not all pass to this one.
+        counts = self.inner_polya_sites or not self._is_inner_site(found)
+        self.catalogue.add(
+            replace(found, isoform_id=f"{found.gene_id}.novel-{code}", polya_site_counts=counts)
+        )
+
+    def _is_inner_site(self, found: Transcript) -> bool:
+        site = found.end if found.strand > 0 else -found.start
+        starts, ends = self._known_last_exons[found.strand]
+        return bool(np.any((starts < site) & (site < ends - self.params.end_tolerance)))
+
+    @cached_property
+    def _known_last_exons(self) -> dict[int, np.ndarray]:
+        """By strand, their 5' and 3' ends, on an axis that runs with the RNA."""
+        known = [each for each in self.catalogue.transcripts if each.origin in ("known", _REVISED)]
+        exons = {
+            strand: [each.exons[::strand][-1][::strand] for each in known if each.strand == strand]
+            for strand in (1, -1)
+        }
+        return {strand: strand * np.array(pairs).reshape(-1, 2).T for strand, pairs in exons.items()}
 
     def _relative(self, found: Transcript, matcher: Matcher) -> Transcript | None:
         transcripts = self.catalogue.transcripts

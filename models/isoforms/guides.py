@@ -1,6 +1,8 @@
 """The stage that reads the annotation and the junctions once, and looks at what kind of reads there are."""
 
+import re
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 import numpy as np
@@ -12,14 +14,15 @@ from models.formats.genes import TRANSCRIPT_KEY, read_exons
 from models.formats.inputs import Inputs, Region, open_inputs
 from models.formats.reference import Reference
 from models.formats.splice_junctions import read_star_junctions
-from models.isoforms.chains import Reads, read_chains
+from models.isoforms.chains import Reads, join_reads, read_chains
 from models.isoforms.junctions import Genome
 from models.isoforms.kind import READ_MAP, IsoformParameters
-from models.isoforms.transcripts import Intron, Transcript
+from models.isoforms.transcripts import MIN_INTRON, Intron, Transcript
 from models.job import Job
 from models.sites.placing import ContigFinder
 
-_PLACES_SAMPLED = 40
+_PLACES_SAMPLED, _BATCHES_SAMPLED = 40, 10
+_PACBIO_NAME = re.compile(r"(m\d\w+|molecule|transcript)/\d+")
 _LONGEST_TRANSCRIPT = 400_000
 _POSITIONS = pl.List(pl.Int64)
 _KNOWN_SCHEMA = {
@@ -34,6 +37,7 @@ _KNOWN_SCHEMA = {
 class Guides:
     source: Literal["genome", "transcriptome", "read_map"]
     stranded: dict[str, bool]
+    cdna: bool = False
 
 
 def load_guides(job: Job[IsoformParameters]) -> Guides:
@@ -54,12 +58,11 @@ def transcripts_between(job: Job[IsoformParameters], low: int, high: int) -> lis
     rows = rows.select(
         "isoform_id", "gene_id", "gene_name", "strand", pl.col("starts") + origin, pl.col("ends") + origin
     )
-    return [
-        Transcript(
-            isoform, gene, name, strand, starts[0], ends[-1], tuple(zip(ends, starts[1:], strict=False))
-        )
-        for isoform, gene, name, strand, starts, ends in rows.collect().iter_rows()
-    ]
+    transcripts = []
+    for isoform, gene, name, strand, starts, ends in rows.collect().iter_rows():
+        introns = tuple([gap for gap in zip(ends, starts[1:], strict=False) if gap[1] - gap[0] >= MIN_INTRON])
+        transcripts.append(Transcript(isoform, gene, name, strand, starts[0], ends[-1], introns))
+    return transcripts
 
 
 def junctions_between(job: Job[IsoformParameters], low: int, high: int) -> dict[Intron, int]:
@@ -78,26 +81,39 @@ def prepare_guides(job: Job[IsoformParameters]) -> None:
     guides = Guides("read_map", {})
     if READ_MAP not in job.samples[0].files:
         inputs = open_inputs(job)
-        reference, genome = inputs.reference, Genome(inputs.reference)
-        sampled = {sample.name: _some_reads(inputs, sample.name) for sample in job.samples}
-        guides = Guides("transcriptome", {})
-        if not _is_transcriptome(job, reference, known, any(reads.chain.any() for reads in sampled.values())):
+        guides = _inspect_reads(job, inputs, known)
+        if guides.source == "genome":
             known = _placed(
-                known, annotation.name if annotation else "", reference, pl.col("ends").list.last()
+                known, annotation.name if annotation else "", inputs.reference, pl.col("ends").list.last()
             )
-            guides = Guides(
-                "genome", {name: _is_stranded(job.params, reads, genome) for name, reads in sampled.items()}
-            )
-            junctions = [
-                _placed(read_star_junctions(file), file.name, reference, pl.col("end")).select(
-                    pl.col("start", "end") + pl.col("origin"), "strand"
-                )
-                for file in job.files("junctions")
-            ]
-            if junctions:
-                pl.concat(junctions).unique().sort(pl.all()).write_parquet(job.folder / "junctions.parquet")
+            _write_junctions(job, inputs.reference)
     known.write_parquet(job.folder / "known.parquet", compression="lz4")
     (job.folder / "guides.json").write_bytes(TypeAdapter(Guides).dump_json(guides))
+
+
+def _inspect_reads(job: Job[IsoformParameters], inputs: Inputs, known: pl.DataFrame) -> Guides:
+    sampled = {sample.name: _some_reads(inputs, sample.name) for sample in job.samples}
+    if _is_transcriptome(
+        job, inputs.reference, known, any(reads.chain.any() for reads, _ in sampled.values())
+    ):
+        return Guides("transcriptome", {})
+    if job.params.library != "auto":
+        stranded = dict.fromkeys(sampled, job.params.library != "unstranded_cdna")
+        return Guides("genome", stranded, job.params.library != "direct_rna")
+    stranded = {name: _is_stranded(reads, Genome(inputs.reference)) for name, (reads, _) in sampled.items()}
+    return Guides(
+        "genome", stranded, not all(stranded.values()) or any(pacbio for _, pacbio in sampled.values())
+    )
+
+
+def _write_junctions(job: Job[IsoformParameters], reference: Reference) -> None:
+    placed = [
+        _placed(read_star_junctions(file), file.name, reference, pl.col("end"))
+        for file in job.files("junctions")
+    ]
+    if placed:
+        junctions = pl.concat(placed).select(pl.col("start", "end") + pl.col("origin"), "strand")
+        junctions.unique().sort(pl.all()).write_parquet(job.folder / "junctions.parquet")
 
 
 def bare_id(ids: pl.Expr) -> pl.Expr:
@@ -133,11 +149,13 @@ def _placed(rows: pl.DataFrame, file_name: str, reference: Reference, end: pl.Ex
     contigs = finder.find(rows["chrom"])
     finder.require_a_match()
     inside = (contigs >= 0) & (rows.select(end).to_series().to_numpy() <= reference.lengths[contigs])
-    return rows.with_columns(origin=reference.origins[contigs]).filter(inside)
+    return rows.with_columns(
+        chrom=pl.Series(reference.names)[contigs], origin=reference.origins[contigs]
+    ).filter(inside)
 
 
-def _some_reads(inputs: Inputs, sample: str) -> Reads:
-    """From places spread over the sample's reads."""
+def _some_reads(inputs: Inputs, sample: str) -> tuple[Reads, bool]:
+    """From places spread over the sample's reads, and whether they are PacBio's."""
     reference = inputs.reference
     starts = np.concatenate([bam.placed_runs[1] for bam in inputs.bams(sample)])
     places = np.unique(np.quantile(starts, np.linspace(0, 1, _PLACES_SAMPLED), method="lower"))
@@ -151,7 +169,9 @@ def _some_reads(inputs: Inputs, sample: str) -> Reads:
         )
         for contig, start, end in zip(contigs, places, following, strict=True)
     ]
-    return read_chains(inputs, regions, {sample: True}, 0, limit=5000)
+    batches = islice(read_chains(inputs, regions, {sample: True}, 0), _BATCHES_SAMPLED)
+    _, records, reads = zip(*batches, strict=True)
+    return join_reads(reads), bool(_PACBIO_NAME.match(records[0].names()[0]))
 
 
 def _is_transcriptome(
@@ -177,10 +197,8 @@ def _is_transcriptome(
     )
 
 
-def _is_stranded(params: IsoformParameters, reads: Reads, genome: Genome) -> bool:
+def _is_stranded(reads: Reads, genome: Genome) -> bool:
     """Do the spliced reads lie on the strand that their splice sites imply?"""
-    if params.library != "auto":
-        return params.library == "stranded"
     # Two sites in a hundred look canonical by chance, so most of a read's introns must agree.
     strands = np.array(
         [np.mean([genome.motif_strand(intron) for intron in chain] or 0) for chain in reads.chains]

@@ -29,10 +29,14 @@ class IsoformParameters(Parameters):
     aligned_to: Literal["auto", "genome", "transcriptome"] = Field(
         "auto", description="What the reference holds. By default the annotation and the reads tell."
     )
-    library: Literal["auto", "stranded", "unstranded"] = Field(
+    library: Literal["auto", "direct_rna", "stranded_cdna", "unstranded_cdna"] = Field(
         "auto",
-        description="Whether reads align to their RNA's strand, as direct RNA does. "
-        "By default their splice sites tell.",
+        description="By default, reads on both strands of their splice sites, or with PacBio's names, are cDNA.",
+    )
+    inner_polya_sites: Literal["auto", "on", "off"] = Field(
+        "auto",
+        description="Split an annotated isoform at poly(A) sites inside its last exon. By default only in direct "
+        "RNA, as cDNA can be primed inside an RNA.",
     )
     junction_tolerance: int = Field(
         10, ge=0, le=50, description="Bases that a splice site may move onto a trusted one; 4 suits HiFi."
@@ -98,7 +102,11 @@ ISOFORMS = Kind(
                 STRAND,
                 Column("exons", "integer", "The number of exons."),
                 Column("length", "integer", "The spliced length, in nucleotides."),
-                Column("origin", "text", "known, novel_splicing, novel_polya_site or novel_gene."),
+                Column(
+                    "origin",
+                    "text",
+                    "known, known_revised (its ends moved), novel_splicing, novel_polya_site or novel_gene.",
+                ),
                 *_COUNTS,
             ),
         ),

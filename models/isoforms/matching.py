@@ -9,10 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from models.isoforms.chains import Reads
-from models.isoforms.transcripts import Catalogue
+from models.isoforms.transcripts import LOOSE, Catalogue
 
-OTHER_POLYA_SITE, LONG_OVERHANG = 1, 4
-_MAX_COST = 14
+# Costs of a read that starts before its transcript; that ends elsewhere in its last exon, or in another exon;
+# and that reaches far past an exon.
+_EARLY_START, _OTHER_POLYA_SITE, _ENDS_INSIDE, LONG_OVERHANG = 1, 2, 4, 10
+_MAX_COST = 2 * LOOSE + 50
+_START_SLACK = 5
 # The last bases of an exon often align into the intron beside it, as too few are left to pay for a splice.
 INTRON_OVERHANG = 20
 _MAX_OVERHANG = 300
@@ -45,8 +48,10 @@ class Matcher:
     def __init__(self, catalogue: Catalogue, reads: Reads, end_tolerance: int) -> None:
         self._end_tolerance = end_tolerance
         transcripts = catalogue.transcripts
-        outlines = [(each.start, each.end, each.strand) for each in transcripts]
-        self._start, self._end, self._strand = np.array(outlines, np.int64).reshape(-1, 3).T
+        outlines = [(each.start, each.end, each.strand, each.polya_site_counts) for each in transcripts]
+        self._start, self._end, self._strand, self._site_counts = (
+            np.array(outlines, np.int64).reshape(-1, 4).T
+        )
         self._gene = np.unique([each.gene_id for each in transcripts], return_inverse=True)[1]
 
         # The exons' borders cut the axis into segments. An unspliced read may fit the exons over its middle.
@@ -105,7 +110,14 @@ class Matcher:
             limits[1, outer[1]] = np.iinfo(np.int32).max
         at_ends = outer & (np.abs(overhangs) <= self._end_tolerance)
         beyond = overhangs > np.where(outer, self._end_tolerance, INTRON_OVERHANG // 2)
-        cost = cost + LONG_OVERHANG * beyond.sum(axis=0) + OTHER_POLYA_SITE * ~at_ends[1]
+        cost = (
+            cost
+            + LONG_OVERHANG * beyond.sum(axis=0)
+            + _EARLY_START * (outer[0] & (overhangs[0] > _START_SLACK))
+        )
+        cost += np.where(
+            outer[1], _OTHER_POLYA_SITE * (1 - at_ends[1] * self._site_counts[transcript]), _ENDS_INSIDE
+        )
         allowed = (overhangs <= limits).all(axis=0) & (strand * reads.strand[read] >= 0) & (cost <= _MAX_COST)
 
         least = np.full(len(rows), _MAX_COST)
@@ -115,7 +127,7 @@ class Matcher:
         return Matches(
             read[kept].astype(np.int32),
             transcript[kept].astype(np.int32),
-            cost[kept].astype(np.int8),
+            cost[kept].astype(np.int16),
             outer[1, kept],
             at_ends[1, kept],
             full_length[kept],

@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from models.errors import InputError
-from models.formats.inputs import job_reference
+from models.formats.inputs import job_reference, open_inputs
 from models.isoforms.guides import known_isoforms, load_guides
 from models.isoforms.kind import GTF_FILE, IsoformParameters
 from models.isoforms.rows import FATES_FILE, SETS_FILE
@@ -87,9 +87,7 @@ def _count(sets: pl.DataFrame) -> pl.DataFrame:
 
 def _structures(job: Job[IsoformParameters], folders: list[Path]) -> pl.DataFrame:
     source = load_guides(job).source
-    if source == "genome":
-        return pl.concat(pl.read_parquet(folder / "structures.parquet") for folder in folders)
-    structures = known_isoforms(job).drop("gene_id").collect()
+    structures = known_isoforms(job).select(pl.exclude("gene_id", "origin")).collect()
     if source == "transcriptome" and (reference := job_reference(job)):
         own = pl.DataFrame({"chrom": reference.names, "ends": reference.lengths}).with_columns(
             isoform_id=pl.col("chrom").str.split("|").list.first(),
@@ -97,7 +95,8 @@ def _structures(job: Job[IsoformParameters], folders: list[Path]) -> pl.DataFram
             ends=pl.concat_list("ends"),
         )
         structures = pl.concat([structures, own.with_columns(starts=pl.col("ends") * 0)], how="diagonal")
-    return structures.with_columns(origin=pl.lit("known"))
+    found = [pl.read_parquet(folder / "structures.parquet") for folder in folders if source == "genome"]
+    return pl.concat([*found, structures.with_columns(origin=pl.lit("known"))], how="diagonal")
 
 
 def _write_gtf(isoforms: pl.DataFrame, path: Path) -> None:
@@ -133,6 +132,7 @@ def _report(
     job: Job[IsoformParameters], fates: pl.DataFrame, isoforms: pl.DataFrame, counts: pl.DataFrame
 ) -> None:
     guides, samples = load_guides(job), {}
+    records = open_inputs(job).tallies() if guides.source == "genome" else {}
     for sample in job.samples:
         own = dict(
             fates.filter(sample=sample.name)
@@ -141,8 +141,10 @@ def _report(
             .sort("fate")
             .iter_rows()
         )
-        samples[sample.name] = {"reads": own, "stranded": guides.stranded.get(sample.name)}
         reads, assigned = sum(own.values()), own.get("unique", 0) + own.get("ambiguous", 0)
+        if records:
+            own["repeated"] = records[sample.name]["primary"] - reads
+        samples[sample.name] = {"reads": own, "stranded": guides.stranded.get(sample.name)}
         metrics = {
             "assigned_reads": assigned,
             "unique_reads": own.get("unique", 0),
@@ -158,6 +160,7 @@ def _report(
     job.write_summary(
         {
             "source": guides.source,
+            "cdna": guides.cdna,
             "isoforms": origins,
             "genes": isoforms["gene_id"].n_unique(),
             "samples": samples,

@@ -1,6 +1,6 @@
 """Transcripts on the reference's axis, and the ways in which a chain of introns fits them."""
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,16 +10,20 @@ from typing import NamedTuple
 Intron = tuple[int, int]
 Chain = tuple[Intron, ...]
 
-# Aligners skip an exon this short, and spread its bases over its neighbours.
-_MICRO_EXON = 30
-# They also slide a whole intron this far, where errors sit beside it.
-_MAX_SLIDE = 30
-INEXACT, MISALIGNED = 2, 5
+# A shorter gap is a deletion, or an annotation's patch of a frameshift.
+MIN_INTRON = 20
+# Beside errors, aligners slide an intron, or skip a short exon and spread its bases over its neighbours.
+_MAX_SLIDE, _SHORT_EXON, _LENGTH_SLACK = 30, 50, 15
+# Costs of an intron that is within the tolerance; that is misaligned; and that is near, but would alter the RNA.
+INEXACT, MISALIGNED, LOOSE = 5, 12, 100
 
 
 @dataclass(frozen=True)
 class Transcript:
-    """0-based and half-open. `strand` is 1, -1, or 0 if unknown."""
+    """0-based and half-open. `strand` is 1, -1, or 0 if unknown.
+
+    Without `polya_site_counts`, ending at its 3' end does not speak for this transcript.
+    """
 
     isoform_id: str
     gene_id: str
@@ -29,6 +33,7 @@ class Transcript:
     end: int
     introns: Chain
     origin: str = "known"
+    polya_site_counts: bool = True
 
     @cached_property
     def exons(self) -> list[tuple[int, int]]:
@@ -58,11 +63,19 @@ class Catalogue:
             self.add(transcript)
 
     def add(self, transcript: Transcript) -> None:
-        number = len(self.transcripts)
         self.transcripts.append(transcript)
-        for place, intron in enumerate(transcript.introns):
+        self._index(len(self.transcripts) - 1)
+
+    def revise(self, number: int, transcript: Transcript) -> None:
+        for place, intron in enumerate(self.transcripts[number].introns):
+            self.holders[intron].remove((number, place))
+        self.transcripts[number] = transcript
+        self._index(number)
+
+    def _index(self, number: int) -> None:
+        for place, intron in enumerate(self.transcripts[number].introns):
             if intron not in self.holders:
-                self._sorted.insert(bisect_left(self._sorted, intron), intron)
+                insort(self._sorted, intron)
                 self.holders[intron] = []
                 for site in enumerate(intron):
                     self._genes_at.setdefault(site, []).append(number)
@@ -92,7 +105,7 @@ class Catalogue:
         return max(numbers, key=lambda number: votes[self.transcripts[number].gene_id], default=-1)
 
     def _entries(self, intron: Intron) -> Iterator[tuple[int, int]]:
-        reach = max(self._tolerance, _MAX_SLIDE, _MICRO_EXON)
+        reach = max(self._tolerance, _SHORT_EXON)
         first, last = (bisect_left(self._sorted, (intron[0] + shift, 0)) for shift in (-reach, reach + 1))
         for near in self._sorted[first:last]:
             if near[1] <= intron[1] + reach:
@@ -110,20 +123,14 @@ class Catalogue:
             if abs(left) <= tolerance and abs(right) <= tolerance:
                 cost += INEXACT * (left != 0 or right != 0)
                 continue
-            skipped = 0
-            if (
-                place < len(introns)
-                and introns[place][0] - own_end <= _MICRO_EXON
-                and right > introns[place][0] - own_end
-            ):
-                skipped, right = introns[place][0] - own_end, end - introns[place][1]
+            skipped = introns[place][0] - own_end if place < len(introns) and right > _MAX_SLIDE else 0
+            if skipped:
+                right = end - introns[place][1]
                 place += 1
-            # The spliced length stays, whether an intron slid or an exon's bases went to its neighbours.
-            if (
-                not tolerance
-                or max(abs(left), abs(right)) > _MAX_SLIDE
-                or abs(left - right - skipped) > (_MICRO_EXON if skipped else tolerance)
-            ):
+            moved, lost = max(abs(left), abs(right)), abs(left - right - skipped)
+            if not tolerance or skipped > _SHORT_EXON or moved > max(skipped + _LENGTH_SLACK, _MAX_SLIDE):
                 return 0, 0
-            cost += MISALIGNED
+            if lost > _MAX_SLIDE:
+                return 0, 0
+            cost += MISALIGNED if lost <= (_LENGTH_SLACK if skipped else tolerance) else LOOSE
         return place, cost
