@@ -105,6 +105,8 @@ class Kind:
     """`check(request)` refuses input that cannot work, within a second or so and without numba or torch.
 
     `example(folder)` writes simulated inputs and returns a `models.simulate.example.Example`.
+    `figures` names a sequence of `models.figures.Draw`. `methods` is a paragraph for a paper, in which
+    {name} stands for that parameter's value, and `citation` is the paper whose method this builds on.
     """
 
     name: str
@@ -116,6 +118,9 @@ class Kind:
     check: str
     example: str
     files: tuple[OutputFile, ...] = ()
+    figures: str | None = None
+    methods: str = ""
+    citation: str = ""
 
     @property
     def sample_roles(self) -> list[Role]:

@@ -17,9 +17,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from models.analysis import Parameters, Table
+from models.figures import Results, draw_figures
 from models.job import FILES_FOLDER, QUALITY_FILE, SUMMARY_FILE, Job
 from models.quality import merge_quality
-from models.report import REPORT_FILE, render_report
+from models.report import FIGURES_FILE, REPORT_FILE, render_report
 
 ARROW_TYPES = {"text": pa.string(), "integer": pa.int64(), "real": pa.float64(), "boolean": pa.bool_()}
 BATCH_ROWS = 1 << 17
@@ -80,7 +81,9 @@ def assemble(job: Job[Parameters]) -> None:
     summary["quality"] = merge_quality(quality)
     versions = {"python": platform.python_version()} | {name: version(name) for name in _RECORDED_PACKAGES}
     previews = {name: _preview(path) for name, path in paths.items()}
-    report = render_report(job, summary, versions, row_counts, previews)
+    figures = draw_figures(Results(job, summary, paths))
+    (files_folder / FIGURES_FILE).write_text(json.dumps(figures))
+    report = render_report(job, summary, versions, row_counts, previews, figures)
     (files_folder / REPORT_FILE).write_text(report, encoding="utf-8")
     (job.folder / "result.json").write_text(
         json.dumps({"summary": summary, "versions": versions, "rows": row_counts})
