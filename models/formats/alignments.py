@@ -57,7 +57,7 @@ def open_alignments(path: Path, name: str) -> Iterator[pysam.AlignmentFile]:
     with quiet_htslib():
         try:
             alignments = pysam.AlignmentFile(str(path), check_sq=False, format_options=options)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, NotImplementedError) as error:  # the last: a BAM packed by plain gzip
             raise damaged(name) from error
         try:
             yield alignments
