@@ -1,4 +1,4 @@
-"""`count` against featureCounts (Debian's subread): agreement, and speed on simulated pairs."""
+"""`count` against featureCounts and HTSeq (Debian's subread and python3-htseq): agreement and speed."""
 
 import subprocess
 import tempfile
@@ -46,19 +46,9 @@ def join_annotations(paths, folder):
     return folder / "all.gtf"
 
 
-def _run(bam, gtf, folder, strand="unstranded", repeats=1):
-    flags = [
-        "--alignments",
-        bam,
-        "--annotation",
-        gtf,
-        "--strand",
-        strand,
-        "--threads=1",
-        "--out",
-        folder / "out",
-    ]
-    usage = measure([*EPIPORE, "run", "count", *flags], repeats)
+def _run(bam, gtf, folder):
+    flags = ["--alignments", bam, "--annotation", gtf, "--threads=1", "--out", folder / "out"]
+    usage = measure([*EPIPORE, "run", "count", *flags])
     return usage, pl.read_csv(folder / "out" / "counts.tsv", separator="\t")
 
 
@@ -103,6 +93,10 @@ def main():
         report(f"count on {label}", usage.cpu_s, "CPU s")
         report("  against featureCounts", peer.cpu_s / usage.cpu_s, "times as fast")
         report("  peak memory", usage.peak_mb, "MB")
+
+        htseq = measure(["htseq-count", "-s", "no", "-r", "pos", folder / "sorted.bam", gtf])
+        ratio = htseq.cpu_s / _run(folder / "sorted.bam", gtf, folder)[0].cpu_s
+        report(f"count against HTSeq on {DISTINCT_PAIRS:,} pairs", ratio, "times as fast", at_least=2)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ SETTINGS = {
         "max_clusters": 12,
     },
     "zebrafish6": {
-        "spike_in": "^ERCC", "gene_filter": "package", "anchor_genes": 30, "ruv_factors": 2, "max_clusters": 4,
+        "spike_in": "^ERCC", "gene_filter": "package", "anchor_genes": 30, "ruv_factors": 2,
+        "max_clusters": 4,
     },
 }  # fmt: skip
 

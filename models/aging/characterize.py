@@ -41,7 +41,7 @@ def gene_structures(exons: pl.DataFrame) -> pl.DataFrame:
         .otherwise(pl.col("coding_start") > _START)
     )
     return (
-        exons.group_by("gene_id", *TRANSCRIPT_KEY)
+        exons.group_by(TRANSCRIPT_KEY)
         .agg(
             starts=_START,
             ends=_END,
@@ -118,10 +118,8 @@ def pathways(genes: pl.DataFrame, file: InputFile) -> list[pl.DataFrame]:
     from scipy.stats import hypergeom
 
     sets = read_gene_sets(file)
-    listed = pl.DataFrame(
-        {"pathway": list(sets), "label": list(map(list, sets.values()))},
-        {"pathway": pl.String, "label": pl.List(pl.String)},
-    ).explode("label")
+    rows = [(pathway, label) for pathway, members in sets.items() for label in members]
+    listed = pl.DataFrame(rows, {"pathway": pl.String, "label": pl.String}, orient="row")
     listed = listed.with_columns(label=without_version(listed["label"]).str.to_uppercase())
     labels = pl.concat(
         genes.select("gene", "called", "cluster", label=without_version(genes[name]).str.to_uppercase())

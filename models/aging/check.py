@@ -50,7 +50,7 @@ def check_clock_train(request: Request[ClockTrainParameters]) -> None:
 
 def training_donors(request: Request[ClockTrainParameters], libraries: Libraries) -> Donors:
     layers = request.params.layers
-    donors = find_donors(libraries, paired=layers == "level" or (layers == "both" and libraries.assays.any()))
+    donors = find_donors(libraries, paired=layers == "level" or (layers == "both" and any(libraries.assays)))
     donors.require_ages(MIN_TRAINING_DONORS, ~donors.in_validation)
     return donors
 

@@ -79,11 +79,8 @@ def _normalize_and_call(
     elif not scalings.apply(Procedure("DESeq")):
         raise InputError("No kept gene has counts in every library; drop the emptiest libraries.")
     else:
-        factors = range(1, params.ruv_factors + 1)
-        listed = [
-            Procedure("DESeq"),
-            *(Procedure("DESeq", name, k) for name in ("RUVg", "RUVse") for k in factors),
-        ]
+        # RUVse takes its factors from all that varies within an assay, and that includes age.
+        listed = [Procedure("DESeq", "RUVg" if k else None, k) for k in range(params.ruv_factors + 1)]
         ranking = rank_procedures(scalings, Judge(experiment.libraries, sets, params), listed)
         procedure = select(ranking, scalings, splits=()).procedure
     scaled, unwanted = scalings.require(procedure)

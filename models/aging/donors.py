@@ -67,7 +67,9 @@ def find_donors(libraries: Libraries, *, paired: bool) -> Donors:
             f"{', '.join(libraries.unpaired[:10])}; fill in 'enrich' and 'donor', or drop those rows."
         )
     partner = dict(zip(libraries.pairs.inputs, libraries.pairs.enriched, strict=True))
-    inputs = sorted(np.flatnonzero(libraries.assays == 0), key=lambda at: rows[at].donor or "")
+    inputs = sorted(
+        (at for at, row in enumerate(rows) if not row.enriched), key=lambda at: rows[at].donor or ""
+    )
     if not inputs:
         raise InputError(f"{sheet} has no Input library; expression is measured in those.")
     people = [rows[at].donor or rows[at].name for at in inputs]

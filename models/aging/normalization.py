@@ -130,6 +130,6 @@ def gene_columns(matrix: Matrix, genes: Sequence[str]) -> np.ndarray:
     if (missing := columns < 0).any():
         raise InputError(
             f"The table lacks {missing.sum():,} of the model's {len(genes):,} genes, such as "
-            f"{genes[missing.argmax()][:60]}; give it unfiltered, with the ids that the model was trained on."
+            f"{genes[int(missing.argmax())][:60]}; give it unfiltered, with the ids that the model was trained on."
         )
     return matrix.values[:, columns]

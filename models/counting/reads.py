@@ -1,6 +1,6 @@
 """From BAM records to the genes that each read touches."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,10 +31,9 @@ class Reads(NamedTuple):
     hit_counts: np.ndarray
     hits: np.ndarray
 
-    def select(self, mask: np.ndarray) -> Self:
-        return self._make(
-            [*(field[mask] for field in self[:-1]), self.hits[np.repeat(mask, self.hit_counts)]]
-        )
+    def select(self, mask: np.ndarray) -> "Reads":
+        hits = self.hits[np.repeat(mask, self.hit_counts)]
+        return Reads._make([*(field[mask] for field in self[:-1]), hits])
 
 
 def find_hits(records: Records, contig_of: np.ndarray, exon_map: ExonMap) -> Reads:
@@ -62,7 +61,7 @@ def find_hits(records: Records, contig_of: np.ndarray, exon_map: ExonMap) -> Rea
 def _number(data: np.ndarray, at: int, size: int) -> int:
     value = 0
     for byte in range(size):
-        value |= np.int64(data[at + byte]) << 8 * byte
+        value += data[at + byte] * (1 << 8 * byte)
     return value
 
 

@@ -95,8 +95,9 @@ def _sources(file: InputFile, libraries: Sequence[str]) -> list[_Source]:
     table = UserTable(table.name, table.cells.filter(~is_summary), table.row_numbers.filter(~is_summary))
     columns = [
         name
-        for name in table.columns[table.columns.index(gene_column) == 0 :]
-        if name in libraries or (name != gene_column and column_key(name) not in _ANNOTATION_HEADERS)
+        for name in table.columns
+        if name in libraries
+        or (name not in described[: numbered + 1] and column_key(name) not in _ANNOTATION_HEADERS)
     ]
     if not columns or not len(table):
         raise InputError(f"{file.name} holds no counts; give a column of gene ids and one for each library.")

@@ -43,8 +43,8 @@ def write_annotations(folder: Path, genes: list[Gene]) -> dict[str, Path]:
     for path, contigs in zip(paths.values(), (CONTIGS[:-1], CONTIGS[-1:]), strict=True):
         path.write_text(
             "".join(
-                f"{CONTIGS[gene.contig]}\tsimulated\texon\t{exon[0] + 1}\t{exon[-1] + 1}\t.\t{'+-'[gene.reverse]}"
-                f'\t.\tgene_id "{gene.name}"; transcript_id "{gene.name}.1";\n'
+                f"{CONTIGS[gene.contig]}\tsimulated\texon\t{exon[0] + 1}\t{exon[-1] + 1}\t.\t"
+                f'{"+-"[gene.reverse]}\t.\tgene_id "{gene.name}"; transcript_id "{gene.name}.1";\n'
                 for gene in genes
                 if CONTIGS[gene.contig] in contigs
                 for exon in _runs(gene.positions)
