@@ -73,7 +73,9 @@ class CurrentModel:
     """The paper's level, the U calls judged real over the depth, allowing for U calls without a current."""
 
     @classmethod
-    def fit(cls, name: str, scorer: object, sites: SiteCounts, control: SiteCounts | None) -> Self:
+    def fit(
+        cls, name: str, scorer: object, sites: SiteCounts, control: SiteCounts | None, max_fdr: float
+    ) -> Self:
         return cls()
 
     def estimate(self, sites: SiteCounts, control: SiteCounts | None) -> Estimates:
@@ -81,7 +83,7 @@ class CurrentModel:
         depth = sites.depth * np.where(u_calls > 0, sites.counts[:, _SCORED] / np.maximum(u_calls, 1), 1)
         level = estimate_binned(np.column_stack([(depth - real).clip(0), real]), [0, 1], [1, 0])
         untested = np.full(len(sites), np.nan)
-        return Estimates(level, real, untested, untested)
+        return Estimates(level, real, real >= 0, untested, untested)
 
     def read_probabilities(self, sites: SiteCounts, control: SiteCounts | None) -> np.ndarray:
         return np.broadcast_to(np.append(np.arange(_NO_CURRENT) / 100, np.nan), (len(sites), _NO_CURRENT + 1))
