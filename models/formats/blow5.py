@@ -13,12 +13,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyslow5
-from numpy.typing import NDArray
 
 from models.formats.detect import InputFile, damaged
-from models.formats.raw import KEY_TYPE, Container, RawRead, RunFacts, check_length, read_key
+from models.formats.raw import Container, RawRead, RunFacts, check_length
 
 _END_MARK = b"5WOLB"
 _PROBE = """
@@ -53,11 +51,11 @@ class Blow5File(Container):
             for tags in headers
         ]
 
-    def read_keys(self) -> NDArray[np.bytes_]:
-        read_ids = self._probe(with_read_ids=True)[2]
-        if read_ids and self._sidecar:
+    def read_ids(self) -> list[str]:
+        read_ids: list[str] = self._probe(with_read_ids=True)[2]
+        if read_ids and self._sidecar and not self._sidecar.exists():
             shutil.copyfile(self._index, self._sidecar)
-        return np.array([read_key(read_id) for read_id in read_ids], KEY_TYPE)
+        return read_ids
 
     def _probe(self, with_read_ids: bool) -> list[Any]:
         command = [sys.executable, "-P", "-c", _PROBE, str(self._link), "ids" if with_read_ids else ""]
@@ -69,15 +67,16 @@ class Blow5File(Container):
 
     def read(self, row: int, read_id: str) -> RawRead:
         if self._file is None:
-            if self._sidecar:
+            if self._sidecar and not self._index.exists():
                 self._index.symlink_to(self._sidecar.absolute())
             self._file = pyslow5.Open(str(self._link), "r")
         record = self._file.get_read(read_id)
         if record is None:
             raise ValueError("the record cannot be decoded")
         check_length(record["len_raw_signal"])
+        run_id = self._file.get_header_value("run_id", record["read_group"])
         scale = record["range"] / record["digitisation"]
-        return RawRead(record["signal"], record["offset"], scale, record["sampling_rate"])
+        return RawRead(record["signal"], record["offset"], scale, record["sampling_rate"], run_id or "")
 
     def close(self) -> None:
         self._file = None

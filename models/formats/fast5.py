@@ -1,6 +1,7 @@
 """Single- and multi-read FAST5 files, through h5py's low-level calls, which cost a third as much."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,11 @@ from models.formats.detect import InputFile
 from models.formats.moves import Basecall, Moves
 from models.formats.raw import (
     DAMAGE,
-    KEY_TYPE,
     Container,
     OverlongRead,
     RawRead,
     RunFacts,
     check_length,
-    read_key,
     refusing_damage,
 )
 
@@ -62,9 +61,6 @@ class Fast5File(Container):
             )
         return read_ids
 
-    def read_keys(self) -> NDArray[np.bytes_]:
-        return np.array([read_key(read_id) for read_id in self.read_ids()], KEY_TYPE)
-
     def run_facts(self) -> list[RunFacts]:
         """Of the first and last read only: looking at each would cost as much as aligning it."""
         read_ids = self.read_ids()
@@ -87,9 +83,16 @@ class Fast5File(Container):
             float(_attribute(channel, name))
             for name in (b"offset", b"range", b"digitisation", b"sampling_rate")
         )
-        return RawRead(
-            self._array(self._raw_group(read_id), b"Signal", np.int16), offset, span / levels, sample_rate_hz
-        )
+        samples = self._array(self._raw_group(read_id), b"Signal", np.int16)
+        return RawRead(samples, offset, span / levels, sample_rate_hz, self._run_id(read_id))
+
+    def _run_id(self, read_id: str) -> str:
+        for path in (self._keys_path(read_id), f"{self._keys_path(read_id)}/tracking_id"):
+            if self._file.id.links.exists(path.encode()) and h5a.exists(
+                group := self._group(path), b"run_id"
+            ):
+                return _text(_attribute(group, b"run_id"))
+        return ""
 
     def basecalls(self, read_id: str) -> Iterator[Basecall]:
         path = "Analyses" if self._is_single else f"{_READ_PREFIX}{read_id}/Analyses"
@@ -111,7 +114,19 @@ class Fast5File(Container):
                 moves = self._moves(analyses, group, name)
             except KeyError:
                 moves = None
-            yield Basecall(fastq[1].strip().replace("U", "T"), fastq[3].strip(), " ".join(words), moves)
+            yield Basecall(
+                fastq[1].strip().replace("U", "T"),
+                fastq[3].strip(),
+                " ".join(words),
+                moves,
+                partial(self._trace, group),
+            )
+
+    def _trace(self, basecall: h5g.GroupID) -> NDArray[np.uint8] | None:
+        try:
+            return self._array(basecall, b"BaseCalled_template/Trace", np.uint8)
+        except (*DAMAGE, OverlongRead):
+            return None
 
     def _moves(self, analyses: h5g.GroupID, basecall: h5g.GroupID, name: bytes) -> Moves | None:
         segmentation = _text(name).replace(_BASECALL_PREFIX, "Segmentation_")

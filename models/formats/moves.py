@@ -1,6 +1,7 @@
 """A basecaller's move table: the sample at which each called base starts."""
 
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,9 +33,13 @@ class Moves:
 
 @dataclass(frozen=True)
 class Basecall:
-    """`sequence` runs 5' to 3' with T for U, and `qualities` is Phred+33 text."""
+    """`sequence` runs 5' to 3' with T for U, and `qualities` is Phred+33 text.
+
+    `read_trace` gives Guppy's trace, a row for each row of moves, for as long as the file is open.
+    """
 
     sequence: str
     qualities: str
     basecaller: str
     moves: Moves | None
+    read_trace: Callable[[], NDArray[np.uint8] | None]

@@ -50,6 +50,9 @@ class Pod5File(Container):
             facts.append(RunFacts.from_tags(tags, run["sample_rate"]))
         return facts
 
+    def read_ids(self) -> list[str]:
+        return list(self._reader.read_ids)
+
     def read_keys(self) -> NDArray[np.bytes_]:
         table = self._reader.read_table
         keys = [_view(table.get_batch(n)["read_id"], KEY_TYPE) for n in range(table.num_record_batches)]
@@ -74,8 +77,14 @@ class Pod5File(Container):
             else:
                 samples[first : first + count] = _view(stored.values, np.int16)
             first += count
-        sample_rate_hz = self._sample_rates_hz[reads.run_ids[reads.run_numbers[row]]]
-        return RawRead(samples, float(reads.offsets[row]), float(reads.scales[row]), sample_rate_hz)
+        run_id = reads.run_ids[reads.run_numbers[row]]
+        return RawRead(
+            samples,
+            float(reads.offsets[row]),
+            float(reads.scales[row]),
+            self._sample_rates_hz[run_id],
+            run_id,
+        )
 
     def _batch_of(self, row: int) -> _ReadBatch:
         if self._reads and 0 <= row - self._reads.first_row < len(self._reads.scales):

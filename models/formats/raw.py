@@ -40,6 +40,7 @@ class RawRead:
     offset: float
     scale: float
     sample_rate_hz: float
+    run_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,11 @@ class Container(ABC):
     def run_facts(self) -> list[RunFacts]: ...
 
     @abstractmethod
+    def read_ids(self) -> list[str]:
+        """In the order of the file's rows."""
+
     def read_keys(self) -> NDArray[np.bytes_]:
-        """`read_key` of every read, in the order of the file's rows."""
+        return np.array([read_key(read_id) for read_id in self.read_ids()], KEY_TYPE)
 
     @abstractmethod
     def read(self, row: int, read_id: str) -> RawRead: ...

@@ -35,7 +35,7 @@ TRANSCRIPTS = Table(
     (
         SAMPLE,
         CHROM,
-        replace(POSITION, help="1-based median 3' end of the passing reads."),
+        replace(POSITION, help="1-based median 3' end of the reads."),
         STRAND,
         Column("reads", "integer", "Mapped reads."),
         Column("passed", "integer", "Reads with a tail length."),

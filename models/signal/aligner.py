@@ -19,25 +19,46 @@ from models.signal.chemistry import Chemistry
 from models.signal.layout import Codes, Layout
 from models.signal.levels import LevelTable
 from models.signal.reads import ReadSignal, ScaledSignal, Status
-from models.signal.states import anchor_times, build_states, called_times, collect
+from models.signal.states import anchor_times, build_states, called_times, collect, worst_stretch
 from models.signal.tasks import FIT_SIZE, Backend, Task
 from models.signal.timing import Timing
 
 NAME = "epipore 1"
 MIN_BASES = 20
 
-_FOLLOW_WIDTH = recurrence.WARP
-_SEARCH_WIDTHS = (96, 768)
-_MAX_SEARCH_CELLS = 1 << 29
+_SEARCH_WIDTH, _WIDE_SEARCH_WIDTH = 96, 768
+_MAX_SEARCH_CELLS = 1 << 31  # samples × width; the steps of a pass take a byte for about every 14th
+_TAIL = np.zeros(6, np.uint8)  # takes up the poly(A) that a basecall leaves out
 _MIN_SAMPLES = 200
 _MARGIN_SAMPLES = 50
-# The basecaller has heard a modified base out, where the levels alone would hand its signal to a neighbour.
-_PULL_TO_MOVES = 0.3
 _NOISE_FLOOR_PA2 = 10.0
-_MIN_MOVE_CORRELATION = 0.45
 _WINDOW_FLANK_BASES = 120
 
+# Any signal can be made to correlate with any bases, but only by skipping a sixth of them or more; a true path
+# skips about 5%. Moves were not fitted to the levels, so there the correlation itself is the test.
+_MIN_ANCHOR_CORRELATION = 0.3
+_MIN_SHARE_WITH_MOVES = 0.6
+_MIN_SHARE, _SURE_SHARE = 0.84, 0.92
+_STRETCH_BASES, _SURE_STRETCH_SHARE = 200, 0.84
+
 Passes = Generator[Task, None, ReadSignal]
+
+
+@dataclass(frozen=True)
+class _Mode:
+    """`background_costs` are those of an event before the first base and after the last."""
+
+    is_guided: bool
+    pull: float
+    noise_cost: float
+    background_costs: tuple[float, float]
+
+
+# The basecaller has heard a modified base out, where the levels alone would hand its signal to a neighbour.
+_FOLLOW_MOVES = _Mode(True, 0.3, np.inf, (1.6, 1.6))
+_FOLLOW_SEARCH = _Mode(True, 0.0, np.inf, (1.6, 1.6))
+# A basecall starts where its signal ends, but the adapter may follow it; and a noisy stall must not eat bases.
+_SEARCH = _Mode(False, 0.0, 5.5, (2.5, 1.2))
 
 
 @dataclass(frozen=True)
@@ -96,69 +117,93 @@ class Aligner:
             times = called_times(timing.moves.steps, timing.first, timing.moves.stride, timing.end)
             window = layout if passage.sites is None else _around(layout, passage.sites)
             read = yield from self._follow(passage, window, times, used_moves=True)
-            if read.status == Status.ALIGNED:
+            if _measured_share(read) >= _MIN_SHARE_WITH_MOVES:
                 return read
+        read = yield from self._search(passage, _SEARCH_WIDTH, fixed_scale=0.0)
+        if (
+            _measured_share(read) < _SURE_SHARE
+            or worst_stretch(read.length, _STRETCH_BASES) < _SURE_STRETCH_SHARE
+        ):
+            # Stalls mislead both the band and the first scale, so widen one and take the other from calibration.
+            width = min(
+                _WIDE_SEARCH_WIDTH,
+                len(layout.called) + _SEARCH_WIDTH,
+                _MAX_SEARCH_CELLS // (timing.end - timing.first),
+            )
+            width = max(width, _SEARCH_WIDTH) // recurrence.WARP * recurrence.WARP
+            again = yield from self._search(
+                passage, width, passage.raw.scale * self.chemistry.level_pa_per_raw_pa
+            )
+            read = max(read, again, key=_measured_share)
+        return read if _measured_share(read) >= _MIN_SHARE else _poor_fit(passage)
+
+    def _search(self, passage: Passage, width: int, fixed_scale: float) -> Passes:
+        timing, called = passage.timing, passage.layout.called
+        codes = np.concatenate([called, _TAIL])
         samples = passage.raw.samples[timing.first : timing.end]
-        for width in _SEARCH_WIDTHS:
-            if (
-                width > _SEARCH_WIDTHS[0]
-                and width * len(samples) > _MAX_SEARCH_CELLS * recurrence.MIN_EVENT_SAMPLES
-            ):
-                break
-            search, _ = self._task(passage.raw, samples, layout.called, width, None, 0.0)
-            yield search
-            times = timing.end - search.bounds[recurrence.FOUND, 1:-1].astype(np.int64)
-            read = yield from self._follow(passage, layout, times, used_moves=False)
-            if read.status == Status.ALIGNED:
-                break
-        return read
+        task, _ = self._task(_SEARCH, passage.raw, samples, codes, width, fixed_scale)
+        yield task
+        times = timing.end - task.bounds[recurrence.FOUND, 1 : len(called) + 2].astype(np.int64)
+        return (yield from self._follow(passage, passage.layout, times, used_moves=False))
 
     def _follow(self, passage: Passage, layout: Layout, times: NDArray[np.int64], used_moves: bool) -> Passes:
         """`times` falls from the end of the first called base to the start of the last."""
-        failed = ReadSignal(passage.record, passage.chrom, Status.POOR_FIT)
-        anchors = anchor_times(
-            times, layout.called_index, passage.timing.lag_bases(self.chemistry) * used_moves
-        )
+        lag_bases = passage.timing.lag_bases(self.chemistry) if used_moves else 0.0
+        anchors = anchor_times(times, layout.called_index, lag_bases)
         end = min(int(anchors[0]) + _MARGIN_SAMPLES, passage.timing.end)
         samples = passage.raw.samples[max(int(anchors[-1]) - _MARGIN_SAMPLES, 0) : end]
         if len(samples) < _MIN_SAMPLES:
-            return failed
-        pull = _PULL_TO_MOVES * used_moves
-        task, expected = self._task(passage.raw, samples, layout.codes, _FOLLOW_WIDTH, end - anchors, pull)
+            return _poor_fit(passage)
+        mode = _FOLLOW_MOVES if used_moves else _FOLLOW_SEARCH
+        task, expected = self._task(mode, passage.raw, samples, layout.codes, recurrence.WARP, 0.0)
+        task.bounds[recurrence.ANCHORS, 1:-1] = end - anchors
+        task.bounds[recurrence.ANCHORS, -1] = len(samples)
         yield task
-        shift, scale, cost_per_event, correlation, anchor_correlation = task.fit.tolist()
+        if not used_moves:
+            # A search keeps much of the error of its first scale, so the path is followed once more.
+            task.bounds[recurrence.ANCHORS] = task.bounds[recurrence.FOUND]
+            yield task
+        shift, scale, anchor_correlation = task.fit.tolist()
+        if anchor_correlation < _MIN_ANCHOR_CORRELATION:
+            return _poor_fit(passage)
         integers, levels = collect(
             layout.positions, task.states, task.bounds, task.bases, expected, end, used_moves
         )
         positions, start, length, move_start, move_length = integers
-        if used_moves and anchor_correlation < _MIN_MOVE_CORRELATION:
-            return failed
-        if np.count_nonzero(length) < len(length) * (0.5 if used_moves else 0.88):
-            return failed
         mean, sd, move_mean, expected, spread = levels
         return ReadSignal(
             passage.record, passage.chrom, Status.ALIGNED, passage.raw.sample_rate_hz,
             positions, start, length, mean, sd, expected, spread, move_start, move_length, move_mean,
-            used_moves, ScaledSignal(passage.raw.samples, shift, scale),
+            used_moves, ScaledSignal(passage.raw.samples, shift, scale, passage.timing.origin), passage.raw, layout,
         )  # fmt: skip
 
     def _task(
         self,
+        mode: _Mode,
         raw: RawRead,
         samples: NDArray[np.int16],
         codes: Codes,
         width: int,
-        anchors: NDArray | None,
-        pull: float,
+        fixed_scale: float,
     ) -> tuple[Task, NDArray[np.float32]]:
-        states, expected = build_states(codes, self.table.lookup, self.table.k, self.table.centre, width)
-        bounds = np.zeros((2, len(codes) + 3), np.int32)
-        if anchors is not None:
-            bounds[recurrence.ANCHORS, 1:-1] = anchors
-            bounds[recurrence.ANCHORS, -1] = len(samples)
-        settings = np.array([width, anchors is not None, pull, _NOISE_FLOOR_PA2 / raw.scale**2], np.float32)
-        bases = np.empty((3, len(codes) + 2), np.float32)
+        table = self.table
+        states, expected = build_states(
+            codes, table.lookup, table.k, table.centre, width, mode.background_costs
+        )
+        noise_floor = _NOISE_FLOOR_PA2 / raw.scale**2
+        settings = np.array(
+            [width, mode.is_guided, mode.pull, noise_floor, fixed_scale, mode.noise_cost], np.float32
+        )
+        bounds, bases = np.zeros((2, len(codes) + 3), np.int32), np.empty((3, len(codes) + 2), np.float32)
         return Task(samples, settings, states, bounds, bases, np.empty(FIT_SIZE, np.float32)), expected
+
+
+def _poor_fit(passage: Passage) -> ReadSignal:
+    return ReadSignal(passage.record, passage.chrom, Status.POOR_FIT)
+
+
+def _measured_share(read: ReadSignal) -> float:
+    return np.count_nonzero(read.length) / max(len(read.length), 1)
 
 
 def _around(layout: Layout, sites: NDArray[np.integer]) -> Layout:
@@ -170,7 +215,7 @@ def _around(layout: Layout, sites: NDArray[np.integer]) -> Layout:
     between = np.flatnonzero((layout.positions >= inside[0]) & (layout.positions <= inside[-1]))
     if not len(between):
         return layout
-    return layout.part(max(between[0] - _WINDOW_FLANK_BASES, 0), between[-1] + _WINDOW_FLANK_BASES + 1)
+    return layout.part(slice(max(between[0] - _WINDOW_FLANK_BASES, 0), between[-1] + _WINDOW_FLANK_BASES + 1))
 
 
 def _batches(

@@ -28,21 +28,20 @@ class Chemistry:
     level_mean_pa: float
     level_sd_pa: float
     move_lag_bases: float
+    level_pa_per_raw_pa: float
 
 
 CHEMISTRIES: Mapping[str, Chemistry] = {
-    "RNA002": Chemistry("RNA002", 3012, 70, 94.5, 15.9, 1.5),
-    "RNA004": Chemistry("RNA004", 4000, 130, 83.8, 12.7, 1.25),
+    "RNA002": Chemistry("RNA002", 3012, 70, 94.5, 15.9, 1.5, 1.02),
+    "RNA004": Chemistry("RNA004", 4000, 130, 83.8, 12.7, 1.25, 0.8),
 }
 _SLOW_SAMPLING_HZ = (2900, 3500)
 
 
 def chemistry_of_run(facts: RunFacts, file_name: str) -> ChemistryName | None:
     """None if the file does not say. No one field can be trusted: early RNA004 runs claim RNA002 and DNA."""
-    if (
-        ("004" in facts.kit
-        and facts.kit.startswith(("sqk-rna", "sqk-drb")))
-        or facts.flow_cell.endswith("004ra")
+    if ("004" in facts.kit and facts.kit.startswith(("sqk-rna", "sqk-drb"))) or facts.flow_cell.endswith(
+        "004ra"
     ):
         return "RNA004"
     is_slow = _SLOW_SAMPLING_HZ[0] <= facts.sample_rate_hz < _SLOW_SAMPLING_HZ[1]

@@ -176,7 +176,7 @@ class ImportedTables:
         return ImportedRead(
             record, chrom, Status.ALIGNED, rate_hz, positions, start, length.astype(np.int64),
             mean.astype(np.float32), sd.astype(np.float32), expected, spread,
-            nothing, nothing, move_mean, events=events, event_bases=bases,
+            nothing, nothing, move_mean, flanked_layout=layout, events=events, event_bases=bases,
         )  # fmt: skip
 
     def _events_of_record(

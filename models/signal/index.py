@@ -19,7 +19,15 @@ from models.errors import InputError
 from models.formats.detect import InputFile
 from models.formats.eventalign import eventalign_tables
 from models.formats.folders import list_members
-from models.formats.raw import CONTAINER_FORMATS, KEY_TYPE, RunFacts, inspecting, read_key
+from models.formats.raw import (
+    CONTAINER_FORMATS,
+    KEY_TYPE,
+    Container,
+    RunFacts,
+    inspecting,
+    open_container,
+    read_key,
+)
 from models.job import Job
 from models.samples import Sample
 from models.signal.chemistry import chemistry_of_run
@@ -132,6 +140,9 @@ class Part:
         else:
             base = self.sample.files[SIGNAL_COLUMN][entry["input"]].path
         return InputFile(base / entry["path"], entry["name"], entry["format"])
+
+    def open(self, number: int) -> Container:
+        return open_container(self.file(number), self.path(f"{number}.idx"))
 
     def save(self, keys: NDArray[np.bytes_], places: NDArray[np.integer], runs: dict[RunFacts, str]) -> None:
         # As integers they sort several times faster than as bytes, and in the same order.

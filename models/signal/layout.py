@@ -44,10 +44,8 @@ class Layout:
     called_index: NDArray[np.int32]
     called: Codes
 
-    def part(self, first: int, last: int) -> "Layout":
-        return Layout(
-            self.codes[first:last], self.positions[first:last], self.called_index[first:last], self.called
-        )
+    def part(self, kept: slice | NDArray[np.bool_]) -> "Layout":
+        return Layout(self.codes[kept], self.positions[kept], self.called_index[kept], self.called)
 
 
 def lay_out(record: AlignedSegment, chrom: str, reference: "Reference | None") -> Layout:

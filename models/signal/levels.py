@@ -14,7 +14,7 @@ from models.signal.chemistry import Chemistry
 BUILT_IN_K = 5
 _MAX_K = 9
 # Spreads are measured after alignment, which has pulled the means towards their levels.
-_UNSEEN_SPREAD_PA = 2.0
+_UNSEEN_SPREAD_PA = 1.5
 _REFERENCE_SPREAD_PA = 4.0
 _MIN_LIKENESS = 0.7
 
@@ -75,7 +75,7 @@ def on_standard_scale(levels: Levels, chemistry: Chemistry) -> Levels:
 
 @cache
 def built_in_table(chemistry: Chemistry) -> LevelTable:
-    text = files(__package__).joinpath("tables", f"{chemistry.name}.tsv").read_text()
+    text = files(__package__).joinpath("tables", f"{chemistry.name}.tsv").read_text(encoding="utf-8")
     rows = [line.split("\t")[1:] for line in text.splitlines() if line[0] in "ACGT"]
     return LevelTable(*np.array(rows, np.float64).T)
 

@@ -14,6 +14,9 @@ from models.errors import InputError
 if TYPE_CHECKING:
     from pysam import AlignedSegment
 
+    from models.formats.raw import RawRead
+    from models.signal.layout import Layout
+
 
 class Status(StrEnum):
     ALIGNED = "aligned"
@@ -31,11 +34,15 @@ _no_floats = partial(np.empty, 0, np.float32)
 
 @dataclass(frozen=True)
 class ScaledSignal:
-    """The whole raw read. `raw` × `scale` + `shift` is pA on the level table's scale."""
+    """The whole raw read. `raw` × `scale` + `shift` is pA on the level table's scale.
+
+    The molecule, with its adapter, begins at sample `first`, which is above 0 for a split read.
+    """
 
     raw: NDArray[np.int16]
     shift: float
     scale: float
+    first: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +70,14 @@ class ReadSignal:
     move_mean: NDArray[np.float32] = field(default_factory=_no_floats)
     used_moves: bool = False
     signal: ScaledSignal | None = None
+    raw: "RawRead | None" = None
+    flanked_layout: "Layout | None" = None
+
+    @property
+    def layout(self) -> "Layout":
+        """The bases, in step with the arrays. Only an aligned read has them."""
+        assert self.flanked_layout
+        return self.flanked_layout.part(self.flanked_layout.positions >= 0)
 
     @property
     def read_id(self) -> str:

@@ -25,33 +25,36 @@ Steps = NDArray[np.uint8]
 WARP = 32
 
 # An event ends where the t statistic of two adjacent windows peaks. That gives about three events a base.
-WINDOW = 6
+WINDOW = 8
 PEAK_RADIUS = 3
 MIN_EVENT_SAMPLES = PEAK_RADIUS + 1
 MIN_PEAK = 4.0
 
 STAY_COST = 0.1
 STEP_COST = 1.2
-SKIP_COST = 5.0
+SKIP_COST = 4.4
 LONGEST_STEP = 2
 FREE_STARTS = 3
+UNREACHED_BASE_COST = 2.5
 # A modified base lies far from its level, so beyond about three SD the cost grows only linearly.
 OUTLIER_COST = 4.0
 OUTLIER_COST_PER_PA = 0.3
 HALF_TRUSTED_SAMPLES = 2.0
 MAX_PULL_BASES = 6.0
+MAX_CLARITY = 6.0
 SCALING_TOLERANCE_PA = 15.0
 # Without anchors, the part of the signal that is safely past the adapter and the tail.
 TRANSCRIPT_SHARE = 0.65
 IMPOSSIBLE = 1e30
 
-# The entries of `settings`. PULL is the cost per event and base of straying from the anchors.
-WIDTH, IS_GUIDED, PULL, NOISE_FLOOR = range(4)
+# The entries of `settings`. PULL scales the cost per event and base of straying from the anchors. NOISE_COST caps
+# the misfit of an event that stays. A FIXED_SCALE above 0 replaces the first guess of pA per raw unit.
+WIDTH, IS_GUIDED, PULL, NOISE_FLOOR, FIXED_SCALE, NOISE_COST = range(6)
 # The rows of the arrays `states`, `bases` and `bounds`, and the entries of `fit`.
 LEVEL, PRECISION, BASE_COST = range(3)
 MEAN, SD, ANCHOR_MEAN = range(3)
 FOUND, ANCHORS = range(2)
-SHIFT, SCALE, COST_PER_EVENT, CORRELATION, ANCHOR_CORRELATION = range(5)
+SHIFT, SCALE, ANCHOR_CORRELATION = range(3)
 # The rows of the scratch arrays `work` and `edges`.
 CURRENT, SCORES, PEAKS = range(3)
 EVENT_MEAN = SCORES
@@ -133,33 +136,43 @@ def average(current: Floats, bounds: Offsets, means: Floats, sds: Floats) -> Non
 
 
 @kernel(**_PART)
-def guess_scale(means: Floats, levels: Floats) -> tuple[float, float]:
-    """The shift and scale that give `means` the mean and SD of `levels`."""
-    mean, sd = moments(means)
-    level_mean, level_sd = moments(levels)
-    scale = level_sd / max(sd, 1e-3)
+def guess_scale(event_means: Floats, levels: Floats, settings: Floats) -> tuple[float, float]:
+    """The shift and scale that give the events the mean and SD of `levels`."""
+    mean, sd = moments(event_means, f32(2) * math.sqrt(settings[NOISE_FLOOR]))
+    level_mean, level_sd = moments(levels, f32(1))
+    scale = settings[FIXED_SCALE] if settings[FIXED_SCALE] > 0 else level_sd / max(sd, 1e-3)
     return f32(level_mean - scale * mean), f32(scale)  # type: ignore[return-value]
 
 
 @kernel(**_PART)
-def moments(values: Floats) -> tuple[float, float]:
-    total = squares = 0.0
-    for i in range(len(values)):
-        total += values[i]
-        squares += values[i] * values[i]
-    count = max(1, len(values))
-    return total / count, math.sqrt(max(0.0, squares / count - (total / count) ** 2))
+def moments(values: Floats, full_step: float) -> tuple[float, float]:
+    """A value counts less if the step to it is small, as it is in a stall or the tail."""
+    weight = total = squares = f32(0)
+    for i in range(len(values) - 1):
+        value = values[at(i + 1)]
+        step = min(abs(value - values[at(i)]), full_step)
+        weight += step
+        total += step * value
+        squares += step * value * value
+    mean = total / max(weight, f32(1e-3))
+    return mean, math.sqrt(max(f32(0), squares / max(weight, f32(1e-3)) - mean * mean))  # type: ignore[return-value]
 
 
 @kernel(**_PART)
 def fit_scale(
-    means: Floats, bounds: Offsets, states: Floats, shift: float, scale: float, are_anchors: bool
+    means: Floats,
+    bounds: Offsets,
+    states: Floats,
+    shift: float,
+    scale: float,
+    tolerance_pa: float,
+    are_moves: bool,
 ) -> tuple[float, float, float]:
     """A better shift and scale, from bases' means, and the correlation of those with their levels."""
     total = x = y = xx = yy = xy = 0.0
     for base in range(len(bounds) - 1):
         mean, level = means[base], states[LEVEL, base]
-        is_close = are_anchors or abs(mean * scale + shift - level) < SCALING_TOLERANCE_PA
+        is_close = abs(mean * scale + shift - level) < tolerance_pa
         weight = states[PRECISION, base] if bounds[base + 1] > bounds[base] and is_close else 0.0
         total += weight
         x += weight * mean
@@ -171,8 +184,8 @@ def fit_scale(
     if min(xx, yy, xy) <= 1e-6:
         return shift, scale, 0.0
     correlation = xy / math.sqrt(xx * yy)
-    # Anchors blur neighbouring bases, which narrows the spread of their means.
-    slope = math.sqrt(yy / xx * (correlation if are_anchors else 1.0))
+    # Moves blur neighbouring bases, which narrows the spread of their means.
+    slope = math.sqrt(yy / xx * (correlation if are_moves else 1.0))
     return f32((y - slope * x) / total), f32(slope), correlation  # type: ignore[return-value]
 
 
@@ -181,19 +194,20 @@ def fill_band(
     states: Floats,
     anchors: Offsets,
     settings: Floats,
+    pull: float,
     event_means: Floats,
     edges: Offsets,
     shift: float,
     scale: float,
     costs: Floats,
     steps: Steps,
-) -> tuple[int, float]:
-    """Viterbi's recurrence over events. Returns the last state and the cost of the best path.
+) -> int:
+    """Viterbi's recurrence over events. Returns the last state of the best path.
 
     The band follows the anchors, or without them the best state so far. `costs` holds the last two events'
     rows, with `LONGEST_STEP` cells of margin below state 0.
     """
-    state_count, width, pull = len(anchors) - 1, int(settings[WIDTH]), settings[PULL]
+    state_count, width, noise_cost = len(anchors) - 1, int(settings[WIDTH]), settings[NOISE_COST]
     level, precision, base_cost = states[LEVEL], states[PRECISION], states[BASE_COST]
     for i in range(lane(), state_count + width + LONGEST_STEP, lane_count()):
         costs[0, i] = f32(IMPOSSIBLE)
@@ -202,49 +216,49 @@ def fill_band(
     first = centre = 0
     for event in range(len(event_means)):
         now, past = at(event & 1), at(1 - (event & 1))
-        start = edges[EVENT_START, at(event)]
+        start, end = edges[EVENT_START, at(event)], edges[EVENT_START, at(event + 1)]
+        middle, past_centre = (start + end) // 2, f32(0)
         if settings[IS_GUIDED] > 0:
-            while centre + 1 < state_count and anchors[at(centre + 1)] <= start:
+            while centre + 1 < state_count and anchors[at(centre + 1)] <= middle:
                 centre += 1
+            span = f32(max(1, anchors[at(centre + 1)] - anchors[at(centre)]))
+            past_centre = f32(middle - anchors[at(centre)]) / span - f32(0.5)
         elif event % 8 == 0:
-            centre = cheapest(costs[past], first, first + width)
+            centre = cheapest(costs[past], first, first + width, f32(0))
         first = max(first, min(centre - width // 2, first + LONGEST_STEP))
         mean = event_means[at(event)] * scale + shift
-        length = f32(edges[EVENT_START, at(event + 1)] - start)
+        length = f32(end - start)
         trust = length / (length + f32(HALF_TRUSTED_SAMPLES))
         for block in range(0, width, WARP):
             for k in range(lane(), WARP, lane_count()):
                 state = first + block + k
-                stayed = costs[past, at(state + 2)] + f32(STAY_COST)
+                error = abs(mean - level[at(state)])
+                outlying = f32(OUTLIER_COST) + f32(OUTLIER_COST_PER_PA) * error
+                misfit = trust * min(error * error * precision[at(state)], outlying)
+                stayed = costs[past, at(state + 2)] + f32(STAY_COST) + min(misfit, noise_cost)
                 stepped = costs[past, at(state + 1)] + f32(STEP_COST)
                 skipped = costs[past, at(state)] + f32(SKIP_COST)
-                moved = min(stepped, skipped)
+                moved = min(stepped, skipped) + misfit
                 step = uint8(2) if skipped < stepped else uint8(1)
                 steps[at(event * width + block + k)] = uint8(0) if stayed <= moved else step
-                error = abs(mean - level[at(state)])
-                misfit = min(
-                    error * error * precision[at(state)], f32(OUTLIER_COST) + f32(OUTLIER_COST_PER_PA) * error
-                )
-                strayed = pull * min(abs(f32(np.int32(state - centre))), f32(MAX_PULL_BASES))
-                costs[now, at(state + 2)] = min(stayed, moved) + trust * (
-                    misfit + base_cost[at(state)] + strayed
-                )
+                strayed = pull * min(abs(f32(np.int32(state - centre)) - past_centre), f32(MAX_PULL_BASES))
+                costs[now, at(state + 2)] = min(stayed, moved) + trust * (base_cost[at(state)] + strayed)
         if lane() == 0:
             edges[BAND_START, at(event)] = first
             costs[now, at(first)] = f32(IMPOSSIBLE)
             costs[now, at(first + 1)] = f32(IMPOSSIBLE)
         wait_for_lanes()
     final = costs[(len(event_means) - 1) & 1]
-    last = cheapest(final, first, min(first + width, state_count))
-    return last, final[last + LONGEST_STEP]
+    return cheapest(final, first, min(first + width, state_count), f32(UNREACHED_BASE_COST))
 
 
 @kernel(**_PART)
-def cheapest(row: Floats, first: int, end: int) -> int:
+def cheapest(row: Floats, first: int, end: int, credit_per_state: float) -> int:
     lowest, found = row[at(first + LONGEST_STEP)], first
     for state in range(first, end):
-        if row[at(state + LONGEST_STEP)] < lowest:
-            lowest, found = row[at(state + LONGEST_STEP)], state
+        cost = row[at(state + LONGEST_STEP)] - credit_per_state * f32(state - first)
+        if cost < lowest:
+            lowest, found = cost, state
     return found
 
 
@@ -287,15 +301,18 @@ def align_read(
     event_count = find_events(samples, origin, settings[NOISE_FLOOR], work, edges)  # type: ignore[arg-type]
     event_means = work[EVENT_MEAN][:event_count]
     scaled_count = event_count if settings[IS_GUIDED] > 0 else int(event_count * TRANSCRIPT_SHARE)
-    shift, scale = guess_scale(event_means[:scaled_count], states[LEVEL][1 : state_count - 1])
+    shift, scale = guess_scale(event_means[:scaled_count], states[LEVEL][1 : state_count - 1], settings)
     average(work[CURRENT], bounds[ANCHORS], bases[ANCHOR_MEAN], bases[SD])
     shift, scale, anchor_correlation = fit_scale(
-        bases[ANCHOR_MEAN], bounds[ANCHORS], states, shift, scale, settings[IS_GUIDED] > 0
+        bases[ANCHOR_MEAN], bounds[ANCHORS], states, shift, scale, math.inf, settings[PULL] > 0
     )
-    last, cost = fill_band(states, bounds[ANCHORS], settings, event_means, edges, shift, scale, costs, steps)
+    # Anchors are trusted by their own ratio of signal to noise.
+    clarity = min(anchor_correlation**2 / max(1 - anchor_correlation**2, 1e-6), MAX_CLARITY)
+    pull = f32(settings[PULL] * clarity)
+    last = fill_band(states, bounds[ANCHORS], settings, pull, event_means, edges, shift, scale, costs, steps)
     trace_back(edges, event_count, int(settings[WIDTH]), steps, last, bounds[FOUND])
     average(work[CURRENT], bounds[FOUND], bases[MEAN], bases[SD])
-    shift, scale, correlation = fit_scale(bases[MEAN], bounds[FOUND], states, shift, scale, False)
+    shift, scale, _ = fit_scale(bases[MEAN], bounds[FOUND], states, shift, scale, SCALING_TOLERANCE_PA, False)
     wait_for_lanes()
     for state in range(lane(), state_count, lane_count()):
         bases[MEAN, state] = bases[MEAN, state] * scale + shift
@@ -304,6 +321,4 @@ def align_read(
     if lane() == 0:
         fit[SHIFT] = shift - origin * scale
         fit[SCALE] = scale
-        fit[COST_PER_EVENT] = cost / event_count
-        fit[CORRELATION] = correlation
         fit[ANCHOR_CORRELATION] = anchor_correlation

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from models.formats.inputs import ReadShard, open_inputs
 from models.job import Job
+from models.signal.chemistry import Chemistry
 from models.signal.declaration import SignalParameters
 from models.signal.reads import ReadSignal, Status, require_signal
 
@@ -25,8 +26,10 @@ def plan_reads(job: Job[SignalParameters]) -> list[ReadShard]:
     return open_inputs(job).read_shards(_BASES_PER_SHARD)
 
 
-def align_shard_reads(job: Job[SignalParameters], shard: ReadShard) -> Iterator[tuple[str, ReadSignal]]:
-    """Each read once, with its sample's name. Leaves a tally for `summarise_samples`."""
+def align_shard_reads(
+    job: Job[SignalParameters], shard: ReadShard
+) -> Iterator[tuple[str, Chemistry, ReadSignal]]:
+    """Each read once, with its sample's name and chemistry. Leaves a tally for `summarise_samples`."""
     from models.signal.source import SignalSource
 
     inputs = open_inputs(job)
@@ -42,7 +45,7 @@ def align_shard_reads(job: Job[SignalParameters], shard: ReadShard) -> Iterator[
         for read in source.align(primary):
             tallies[name][read.status] += 1
             tallies[name]["with_moves"] += read.used_moves
-            yield name, read
+            yield name, source.chemistry, read
     (job.folder / _TALLY_FILE).write_text(json.dumps({name: (runs[name], tallies[name]) for name in runs}))
 
 

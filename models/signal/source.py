@@ -1,6 +1,5 @@
 """The way into the signal layer: a sample's records in, their current base by base out."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from pysam import AlignedSegment
 
 from models.formats.inputs import Inputs
 from models.formats.moves import Basecall
-from models.formats.raw import DAMAGE, Container, OverlongRead, open_container
+from models.formats.raw import DAMAGE, Container, OverlongRead
 from models.job import Job
 from models.samples import Sample
 from models.signal import aligner
@@ -23,6 +22,7 @@ from models.signal.declaration import LEVELS, SIGNAL_COLUMN, SignalParameters
 from models.signal.index import find_reads, parts_of
 from models.signal.layout import Layout, lay_out
 from models.signal.levels import LevelTable, built_in_table, read_level_table
+from models.signal.raw_reads import read_raw
 from models.signal.reads import ReadSignal, Status
 from models.signal.tasks import Backend, CpuBackend
 from models.signal.timing import find_timing, signal_id
@@ -84,7 +84,7 @@ class SignalSource:
                     yield from (_absent(chrom, record) for _, chrom, record in located)
                     continue
                 part, number = self._parts[file[0]], file[1]
-                with closing(open_container(part.file(number), part.path(f"{number}.idx"))) as container:
+                with closing(part.open(number)) as container:
                     for places, chrom, record in located:
                         sites = around.get(chrom) if around and chrom else None
                         yield self._passage(container, places[0][2], chrom, record, sites)
@@ -93,14 +93,9 @@ class SignalSource:
         self, container: Container, row: int, chrom: str | None, record: AlignedSegment, sites: NDArray | None
     ) -> Passage | ReadSignal:
         read_id = signal_id(record)
-        try:
-            raw = container.read(row, read_id)
-        except OverlongRead:
-            return ReadSignal(record, chrom, Status.TOO_LONG)
-        except DAMAGE:
-            return ReadSignal(record, chrom, Status.DAMAGED_SIGNAL)
-        if not (1e-4 < raw.scale < 1e2 and 0 < raw.sample_rate_hz < 1e6 and math.isfinite(raw.offset)):
-            return ReadSignal(record, chrom, Status.DAMAGED_SIGNAL)
+        raw = read_raw(container, row, read_id)
+        if isinstance(raw, Status):
+            return ReadSignal(record, chrom, raw)
         layout = self._lay_out(record, chrom)
         timing = find_timing(record, layout.called, len(raw.samples), _stored_basecalls(container, read_id))
         return Passage(record, chrom, layout, raw, timing, sites)

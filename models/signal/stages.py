@@ -39,7 +39,7 @@ def align_shard(job: Job[SignalAlignParameters], shard: ReadShard) -> None:
             from models.signal.export import EventWriter
 
             events = stack.enter_context(EventWriter(job))
-        for sample, read in align_shard_reads(job, shard):
+        for sample, _, read in align_shard_reads(job, shard):
             count, residual = bases.add(sample, read) if read.status == Status.ALIGNED else (None, None)
             if events and count:
                 events.add(read)

@@ -18,8 +18,6 @@ from models.signal.recurrence import (
     Offsets,
 )
 
-# An event outside the bases costs more than one that fits its base, and less than one forced onto a stranger.
-BACKGROUND_COST = 1.6
 _BEYOND_THE_END_COST = 1e4
 _KNOWN_LEVEL = 3
 
@@ -27,7 +25,9 @@ Times = NDArray[np.int64]
 
 
 @kernel()
-def build_states(codes: Codes, lookup: Floats, k: int, centre: int, width: int) -> tuple[Floats, Floats]:
+def build_states(
+    codes: Codes, lookup: Floats, k: int, centre: int, width: int, background_costs: tuple[float, float]
+) -> tuple[Floats, Floats]:
     """A state for each base between two background states, padded for the band; and each known level."""
     count = len(codes)
     states = np.zeros((3, count + 2 + width), np.float32)
@@ -41,7 +41,7 @@ def build_states(codes: Codes, lookup: Floats, k: int, centre: int, width: int) 
             for row in (LEVEL, PRECISION, BASE_COST):
                 states[row, base + 1] = lookup[kmer, row]
             expected[base] = lookup[kmer, _KNOWN_LEVEL]
-    states[BASE_COST, 0] = states[BASE_COST, count + 1] = BACKGROUND_COST
+    states[BASE_COST, 0], states[BASE_COST, count + 1] = background_costs
     for state in range(count + 2, states.shape[1]):
         states[BASE_COST, state] = _BEYOND_THE_END_COST
     return states, expected
@@ -130,3 +130,15 @@ def keep_measured(
         kept_sd[:count],
         distance / compared,
     )
+
+
+@kernel()
+def worst_stretch(lengths: Times, stretch: int) -> float:
+    """The lowest share of bases with signal among any `stretch` in a row; 1 for a shorter read."""
+    missing = most = 0
+    for i in range(len(lengths)):
+        missing += lengths[i] == 0
+        if i >= stretch:
+            missing -= lengths[i - stretch] == 0
+            most = max(most, missing)
+    return 1 - most / stretch

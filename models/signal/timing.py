@@ -18,11 +18,13 @@ _GUPPY_LAG_BASES = 0.85
 
 @dataclass(frozen=True)
 class Timing:
-    """The basecall comes from the samples `first` to `end`."""
+    """The basecall comes from the samples `first` to `end`, and the molecule begins at `origin`."""
 
     first: int
     end: int
     moves: Moves | None
+    origin: int = 0
+    basecall: Basecall | None = None
 
     def lag_bases(self, chemistry: Chemistry) -> float:
         is_guppy = self.moves and self.moves.stride >= _GUPPY_MIN_STRIDE and chemistry.name == "RNA002"
@@ -39,20 +41,28 @@ def find_timing(
     record: AlignedSegment, called: Codes, sample_count: int, stored: Iterable[Basecall]
 ) -> Timing:
     """`stored` is read only if the record has no moves. Moves that do not add up are left out."""
-    offset = _integer_tag(record, "sp") or 0
-    first = offset + (_integer_tag(record, "ts") or 0)
-    end = offset + (_integer_tag(record, "ns") or sample_count - offset)
-    if not 0 <= first < end <= sample_count:
-        first, end = (offset if 0 <= offset < sample_count else 0), sample_count
+    origin = _integer_tag(record, "sp") or 0
+    origin = origin if 0 <= origin < sample_count else 0
+    end = origin + (_integer_tag(record, "ns") or sample_count)
+    end = end if origin < end <= sample_count else sample_count
+    trimmed = _integer_tag(record, "ts")
     tag = record.get_tag("mv") if record.has_tag("mv") else None
-    if tag is not None and not isinstance(tag, str | int | float) and len(tag) > 1:
-        table: NDArray = np.asarray(tag)
-        moves: Moves | None = Moves(first, int(table[0]), table[1:].astype(np.uint8))
-    else:
-        moves = next((call.moves for call in stored if call.moves and _is_same(call.sequence, called)), None)
-    if moves and _adds_up(moves, len(called), first, end):
-        return Timing(moves.first_sample, min(moves.end_sample, end), moves)
-    return Timing(first, end, None)
+    if tag is None or isinstance(tag, str | int | float) or len(tag) < 2:
+        call = next((call for call in stored if call.moves and _is_same(call.sequence, called)), None)
+        if call and (moves := call.moves) and _adds_up(moves, len(called), origin, sample_count):
+            return Timing(moves.first_sample, min(moves.end_sample, sample_count), moves, origin, call)
+        first = origin + (trimmed or 0)
+        return Timing(first if origin <= first < end else origin, end, None, origin)
+
+    table: NDArray = np.asarray(tag)
+    stride, steps = int(table[0]), table[1:].astype(np.uint8)
+    # Where minimap2's tag has displaced ts, the table's own length gives it to within a stride.
+    moves = Moves(end - stride * len(steps) if trimmed is None else origin + trimmed, stride, steps)
+    reaches_end = moves.end_sample > end - stride or (trimmed is not None and not record.has_tag("ns"))
+    if reaches_end and _adds_up(moves, len(called), origin, end):
+        return Timing(moves.first_sample, min(moves.end_sample, end), moves, origin)
+    # Some versions of Dorado wrote a wrong ts or ns, so only a split read is held to them.
+    return Timing(origin, end if record.has_tag("pi") else sample_count, None, origin)
 
 
 def _integer_tag(record: AlignedSegment, name: str) -> int | None:

@@ -27,10 +27,12 @@ _STRIDES = {"RNA002": 5, "RNA004": 6}
 _FLOW_CELLS = {"RNA002": "FLO-MIN106", "RNA004": "FLO-MIN004RA"}
 _DWELL_LOG_SD = 0.75
 _MIN_DWELL_SAMPLES = 6
-_LEVEL_NOISE, _SAMPLE_NOISE = 0.11, 0.17  # in SDs of the level table
+# The SDs of a base's level and of a sample, in SDs of the level table.
+LEVEL_NOISE, SAMPLE_NOISE = 0.11, 0.17
 _ADAPTER_EVENTS, _ADAPTER_LEVEL, _ADAPTER_SPREAD = 70, -1.3, 0.4
 _ADAPTER_END = "CCT"  # DNA, which to the pore looks like the low RNA k-mers
 _CALLED_TAIL_BASES = 6
+_TAIL_EDGE_NT = 5
 
 
 @dataclass(frozen=True)
@@ -94,8 +96,13 @@ def simulate_run(
     moves: bool = True,
     seed: int = 0,
     error_rate: float = 0.06,
+    noise: float = 1.0,
+    speed: float = 1.0,
 ) -> SimulatedRun:
-    """Writes NAME.pod5, NAME.bam and NAME.fa. Read ids depend on both `name` and `seed`."""
+    """Writes NAME.pod5, NAME.bam and NAME.fa. Read ids depend on both `name` and `seed`.
+
+    `noise` and `speed` are factors for the whole run.
+    """
     rng = np.random.default_rng([seed, *name.encode()])
     pore = CHEMISTRIES[chemistry]
     truths, calls, move_tables = [], [], {}
@@ -104,7 +111,7 @@ def simulate_run(
         run_info = _run_info(name, pore)
         for number, molecule in enumerate(molecules):
             read_id = uuid.UUID(bytes=rng.bytes(16), version=4)
-            current_pa, times = _simulate_current(rng, molecule, pore)
+            current_pa, times = _simulate_current(rng, molecule, pore, noise, speed)
             positions = molecule.transcript.positions[molecule.first : molecule.last]
             base_times = times[: len(positions) + 1]
             truths.append(
@@ -120,19 +127,19 @@ def simulate_run(
 
 
 def _simulate_current(
-    rng: np.random.Generator, molecule: Molecule, chemistry: Chemistry
+    rng: np.random.Generator, molecule: Molecule, chemistry: Chemistry, noise: float, speed: float
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """The current in time order, and the samples between bases from the 5' end on."""
     body = molecule.transcript.sequence[molecule.first : molecule.last]
     before = ("GG" + molecule.transcript.sequence[: molecule.first])[-2:]
-    codes = np.frombuffer(
-        (before + body + "A" * molecule.tail_nt + _ADAPTER_END).encode().translate(_CODES), np.uint8
-    )
+    # The flat stretch outlasts the tail's bases by the edge that all tail callers take off.
+    flat_nt = molecule.tail_nt + _TAIL_EDGE_NT * (molecule.tail_nt > 0)
+    codes = np.frombuffer((before + body + "A" * flat_nt + _ADAPTER_END).encode().translate(_CODES), np.uint8)
     levels = built_in_table(chemistry).levels_pa[np.convolve(codes, 4 ** np.arange(BUILT_IN_K), "valid")]
     in_tail = np.arange(len(levels)) >= len(body)
     unit_pa = chemistry.level_sd_pa
-    levels = levels + rng.normal(0, _LEVEL_NOISE * unit_pa, len(levels)) * ~in_tail
-    mean_dwell = chemistry.sample_rate_hz / chemistry.bases_per_s * rng.lognormal(0, 0.12)
+    levels = levels + rng.normal(0, LEVEL_NOISE * noise * unit_pa, len(levels)) * ~in_tail
+    mean_dwell = chemistry.sample_rate_hz / chemistry.bases_per_s / speed * rng.lognormal(0, 0.12)
     median_dwell = mean_dwell * np.exp(-(_DWELL_LOG_SD**2) / 2)
     # A tail meets no structure, so it passes at the read's median speed rather than its mean.
     dwells = median_dwell * np.where(
@@ -148,7 +155,7 @@ def _simulate_current(
     levels = np.append(levels, adapter)
     dwells = np.append(dwells, mean_dwell * rng.gamma(2, 0.5, _ADAPTER_EVENTS))
     lengths = np.maximum(np.rint(dwells), _MIN_DWELL_SAMPLES).astype(np.int64)
-    current = np.repeat(levels, lengths)[::-1] + rng.normal(0, _SAMPLE_NOISE * unit_pa, lengths.sum())
+    current = np.repeat(levels, lengths)[::-1] + rng.normal(0, SAMPLE_NOISE * noise * unit_pa, lengths.sum())
     return current * rng.normal(0.95, 0.03) + rng.normal(0, 3), lengths.sum() - np.append(
         0, np.cumsum(lengths)
     )
