@@ -1,4 +1,4 @@
-"""Accuracy of ψ calls and occupancies on reads that the model never saw. About ten CPU minutes."""
+"""Accuracy of ψ calls and occupancies on reads that the model never saw. About 15 CPU minutes."""
 
 import tempfile
 from collections.abc import Iterator
@@ -22,6 +22,8 @@ LEVELS = np.array([0, 0.02, 0.05, 0.1, 0.15, 0.25, 0.5, 1])
 DEPTHS = (10, 50, 200, 1000)
 TARGET_POINTS = (8.4, 3.9, 2.0, 1.1)
 SPLITS, MIXTURES = 10, 200
+# Which reads land in the test quarter moves the errors by several per cent, even over ten splits.
+YEAST_SPLITS = 30
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,9 @@ class Split:
 
 
 def splits(
-    features: np.ndarray, labels: np.ndarray, classifier: ClassifierName = "ensemble"
+    features: np.ndarray, labels: np.ndarray, classifier: ClassifierName = "ensemble", count: int = SPLITS
 ) -> Iterator[Split]:
-    splitter = StratifiedShuffleSplit(SPLITS, test_size=0.25, random_state=0)
+    splitter = StratifiedShuffleSplit(count, test_size=0.25, random_state=0)
     for seed, (train, test) in enumerate(splitter.split(features, labels)):
         model = build_model(run_trial(classifier, features[train], labels[train], seed), seed)
         yield Split(model, features[test], labels[test], model.score(features[test]))
@@ -99,8 +101,8 @@ def trained(modified: pl.DataFrame, unmodified: pl.DataFrame) -> SiteModel:
 def yeast() -> None:
     standards = yeast_reads(DATA, "wt"), yeast_reads(DATA, "snR34_ko")
     features, labels = stack(*standards)
-    found = list(splits(features, labels))
-    report_accuracy("Yeast", found, 0.92)
+    found = list(splits(features, labels, count=YEAST_SPLITS))
+    report_accuracy("Yeast", found[:SPLITS], 0.92)
     report_occupancy("Yeast", found, targets=True)
     found = list(splits(features[:, 5:10], labels, "gbc"))
     report_accuracy("Yeast, the paper's GBC", found)

@@ -1,12 +1,14 @@
-"""The real ψ data as matrices of features, for the benchmarks and the tests."""
+"""The real ψ data in the shapes that epipore takes, for the benchmarks and the tests."""
 
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pysam
 
 from models.psi.features import CORE, current_features
 from models.psi.frames import frame_statistics
+from models.simulate.reads import SimulatedRead, write_bam
 
 ECOLI_CONTIG = "NR_103073.1"
 ECOLI_SITES = (2457, 2504, 2580, 2605)
@@ -46,3 +48,30 @@ def stack(modified: pl.DataFrame, unmodified: pl.DataFrame) -> tuple[np.ndarray,
     """Features and labels."""
     features = pl.concat([modified, unmodified]).drop("read_id").to_numpy().astype(np.float32)
     return features, np.arange(len(features)) < len(modified)
+
+
+def ecoli_pair(data: Path) -> dict[str, Path]:
+    folder = data / "psi/ecoli"
+    return {"alignments": folder / "wt.bam", "control": folder / "ivt.bam", "reference": folder / "23s.fa"}
+
+
+def psi_positions(known: Path) -> set[tuple[str, int]]:
+    return set(pl.read_csv(known, separator="\t").filter(modification="Y")["contig", "pos"].rows())
+
+
+def yeast_pileups_as_reads(data: Path, folder: Path) -> dict[str, Path]:
+    """Constructed reads of 18S and 25S with the wild type's counts of C and U at every U."""
+    fasta = data / "psi/yeast/rrna.fa"
+    contigs = {entry.name: entry.sequence.replace("U", "T") for entry in pysam.FastxFile(str(fasta))}
+    pileups = pl.read_parquet(data / "psi/yeast/pileups.parquet").filter(strain="wt", ref="T")
+    reads = []
+    for contig in ("18s", "25s"):
+        at, c_reads, u_reads = pileups.filter(contig=contig)["pos", "n_C", "n_T"].to_numpy().T
+        bases = np.frombuffer(contigs[contig].encode(), np.uint8).copy()
+        for number in range((c_reads + u_reads).max()):
+            bases[at - 1] = np.select([number < u_reads, number < c_reads + u_reads], list(b"TC"), ord("N"))
+            cigar = [(int(pysam.CMATCH), len(bases))]
+            reads.append(
+                SimulatedRead(f"{contig}-{number}", contig, 0, False, cigar, bases.tobytes().decode(), None)
+            )
+    return {"alignments": write_bam(folder / "yeast.bam", contigs, reads), "reference": fasta}

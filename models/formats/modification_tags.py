@@ -27,9 +27,8 @@ def set_modification_tags(
                 values.append(min(int(probability * 256), 255))
                 counted_to = index + 1
         groups.append(f"{group};")
-    for tag in ("Mm", "Ml", "ML"):
+    for tag in ("Mm", "Ml"):
         record.set_tag(tag, None)
     record.set_tag("MM", "".join(groups))
-    if values:
-        record.set_tag("ML", values)
+    record.set_tag("ML", values)
     record.set_tag("MN", len(sequence))

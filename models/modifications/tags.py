@@ -137,7 +137,7 @@ def _find_tags(tags: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
 def _integer(little_endian: np.ndarray) -> int:
     value = 0
     for place in range(len(little_endian)):
-        value |= np.int64(little_endian[place]) << 8 * place
+        value |= int(little_endian[place]) << 8 * place
     return value
 
 

@@ -26,9 +26,10 @@ def load_sites(paths: Sequence[Path]) -> SiteCounts:
         return parts[0]
     joined = SiteCounts.join(parts)
     sites = joined.select(np.unique(joined.key, return_index=True)[1])
-    return replace(
-        sites, counts=np.sum([counts_at(part, sites).counts for part in parts], axis=0, dtype=np.int32)
-    )
+    total = np.zeros_like(sites.counts)
+    for part in parts:
+        total[sites.key.searchsorted(part.key)] += part.counts
+    return replace(sites, counts=total)
 
 
 def counts_at(source: SiteCounts, sites: SiteCounts) -> SiteCounts:

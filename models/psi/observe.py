@@ -77,7 +77,8 @@ def observe(
     feature_set: FeatureSet,
 ) -> Observed:
     finder = _WindowFinder(inputs, loci, feature_set, job.params.min_mapping_quality)
-    pairs, windows = [], {}
+    pairs: list[tuple[str, pysam.AlignedSegment]] = []
+    windows = {}
     for _, chrom, record in inputs.records(pieces):
         if chrom and fate(record) == "primary" and (found := finder.windows(chrom, record)):
             windows[id(record)] = len(pairs), found
@@ -175,12 +176,8 @@ def _site_reads(rows: dict[int, tuple[Any, ...]], feature_set: FeatureSet) -> Si
     query, calls, qualities, inserted, values, samples = zip(
         *(rows[number] for number in numbers), strict=True
     )
-    seen = Observations(
-        np.array(calls),
-        np.array(qualities),
-        np.array(inserted),
-        *np.array(values).transpose(1, 0, 2),
-        samples=[frame for frames in samples for frame in frames],
-    )
+    mean, sd, dwell_s = np.array(values).transpose(1, 0, 2)
+    frames = [frame for own in samples for frame in own]
+    seen = Observations(np.array(calls), np.array(qualities), np.array(inserted), mean, sd, dwell_s, frames)
     site_calls = seen.calls[:, _REACH - _BASES.start]
     return SiteReads(numbers, list(map(int, query)), compute_features(seen, feature_set), site_calls)

@@ -16,7 +16,7 @@ WITNESSES = 1_000
 
 # On the paper's data, other runs of the same RNA lie within 0.35, and misjudged reads beyond 0.85.
 MAX_MISFIT = 0.6
-MAX_P_VALUE = 0.001
+MAX_P_VALUE = 1e-4
 
 # Against a rank's variance of 0.083. It keeps rare flags and near-copies of a feature from dominating.
 _RIDGE = 0.02
@@ -57,6 +57,9 @@ class QualityCheck:
         self._unmodified, self._modified = self._cloud(unmodified), self._cloud(modified)
         within = (self._unmodified.covariance + self._modified.covariance) / 2
         self._metric = np.linalg.inv(within + _RIDGE * np.eye(len(within)))
+        # The metric is fitted to these reads, so new ones lie further out, by this factor.
+        reads = 4 / (1 / len(unmodified) + 1 / len(modified))
+        self._optimism = 1 / max(1 - (np.sum(self._metric * within) + 2) / reads, 0.1)
 
     def misfit(self, rows: np.ndarray, control_rows: np.ndarray | None = None) -> Misfit:
         """A modest shift that the control shares belongs to the run, and the control corrects for it."""
@@ -97,8 +100,8 @@ class QualityCheck:
         expected = (1 - fraction) * self._unmodified.covariance + fraction * self._modified.covariance
         # The standards may lack a rare kind of read, and a few reads understate their own scatter.
         nulls = [
-            self._metric @ (standards + further_error + scatter / sample.reads)
-            for scatter in (expected, sample.covariance)
+            self._metric @ (self._optimism * standards + further_error + scatter / sample.reads)
+            for scatter in (self._optimism * expected, sample.covariance)
         ]
         null = max(nulls, key=np.trace)
         mean, half_variance = max(np.trace(null), 1e-12), max(np.sum(null * null.T), 1e-24)

@@ -85,7 +85,9 @@ def _write(job: Job[TrainParameters], table: str, site: str, columns: dict[str, 
 def save(job: Job[TrainParameters]) -> None:
     origins = _origins(job)
     records: list[SiteRecord] = []
-    arrays, untrained, left_out = {}, [], {}
+    arrays: dict[str, np.ndarray] = {}
+    left_out: dict[str, str] = {}
+    untrained = []
     for folder in job.shard_folders(TRAIN.name):
         outcome = json.loads((folder / _OUTCOME_FILE).read_text())
         if "features" not in outcome:

@@ -92,8 +92,7 @@ def _add_calls(
         values.extend(ml[listed])
     record.set_tag("MM", text)
     record.set_tag("MN", len(bases))
-    if values:
-        record.set_tag("ML", values)
+    record.set_tag("ML", values)
 
 
 def example(folder: Path) -> Example:
