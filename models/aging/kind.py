@@ -9,6 +9,7 @@ from models.analysis import Column, Kind, OutputFile, Parameters, Role, Stage, T
 from models.enrichment.kind import (
     ANNOTATION,
     CALLED,
+    CITATION,
     COUNTS,
     DONOR,
     EXPRESSION,
@@ -145,6 +146,14 @@ COHORT = Kind(
     stages=(Stage("cohort", "models.aging.cohort:run"),),
     check="models.aging.check:check_cohort",
     example="models.simulate.enrichment:cohort_example",
+    figures="models.aging.figures:COHORT_FIGURES",
+    methods="Counts were normalized by median ratios and, where that ranked better or was asked for, by RUV "
+    "factors, without knowledge of age. Enriched genes were called over all donors (log2 fold change of at "
+    "least {min_log2_fold_change}, false discovery rate below {max_fdr}). Their levels and all genes' "
+    "expression were related to age by Spearman's correlation, and heterogeneity was measured as the "
+    "Jensen-Shannon distance from the mean profile. Z-scored levels were cut into {clusters} clusters by "
+    "complete linkage, and each cluster's trajectory was fitted by LOESS.",
+    citation=CITATION,
 )
 
 
@@ -230,6 +239,12 @@ CLOCK_TRAIN = Kind(
     stages=(Stage("train", "models.aging.clock:train"),),
     check="models.aging.check:check_clock_train",
     example="models.simulate.enrichment:clock_train_example",
+    figures="models.aging.figures:CLOCK_FIGURES",
+    methods="An aging clock ({method}) was trained on the discovery donors. Its error was measured by "
+    "cross-validation in up to {folds} folds, with all selection and tuning repeated inside each fold, and "
+    "on any validation donors, and was compared with that of guessing the median age. The age gap was "
+    "related to phenotypes by Spearman's correlation after regressing out age and, where known, sex.",
+    citation=CITATION,
 )
 
 CLOCK = Kind(
@@ -241,4 +256,9 @@ CLOCK = Kind(
     stages=(Stage("predict", "models.aging.clock:predict"),),
     check="models.aging.check:check_clock",
     example="models.simulate.enrichment:clock_example",
+    figures="models.aging.figures:CLOCK_FIGURES",
+    methods="Each donor's libraries were normalized alone, against the reference stored in the clock, and "
+    "the clock predicted the donor's age. Where ages were known, the age gap was related to phenotypes by "
+    "Spearman's correlation after regressing out age and, where known, sex.",
+    citation=CITATION,
 )

@@ -127,9 +127,9 @@ def places(wanted: Sequence[str], among: Sequence[str]) -> np.ndarray:
 
 def gene_columns(matrix: Matrix, genes: Sequence[str]) -> np.ndarray:
     columns = places(genes, matrix.genes.to_list())
-    if (missing := columns < 0).any():
+    if missing := [gene for gene, column in zip(genes, columns, strict=True) if column < 0]:
         raise InputError(
-            f"The table lacks {missing.sum():,} of the model's {len(genes):,} genes, such as "
-            f"{genes[int(missing.argmax())][:60]}; give it unfiltered, with the ids that the model was trained on."
+            f"The table lacks {len(missing):,} of the model's {len(genes):,} genes, such as "
+            f"{missing[0][:60]}; give it unfiltered, with the ids that the model was trained on."
         )
     return matrix.values[:, columns]

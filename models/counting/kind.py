@@ -99,4 +99,12 @@ COUNT = Kind(
     ),
     check="models.counting.check:check_count",
     example="models.simulate.fragments:count_example",
+    figures="models.counting.figures:FIGURES",
+    methods="Primary alignments were counted per gene by the rules of featureCounts (strand: {strand}; "
+    "minimum mapping quality {min_mapping_quality}). A read or pair was assigned to the one gene whose "
+    "exons it overlapped, and a gene overlapped by both reads was preferred. Multimapping and ambiguous "
+    "fragments were left out. Saturation was the expected number of genes with more than {detection_count} "
+    "fragments in random subsets of each library.",
+    citation="Liao Y., Smyth G. K. and Shi W. (2014). featureCounts: an efficient general purpose program for "
+    "assigning sequence reads to genomic features. Bioinformatics.",
 )

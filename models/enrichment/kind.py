@@ -27,6 +27,10 @@ GENE_SETS = Role(
     "Your own gene sets: set (anchor, positive or negative) and gene. A set that is not listed is computed.",
     required=False,
 )
+CITATION = (
+    "Li D. et al. (2023). Epitranscriptome analysis of NAD-capped RNA by spike-in-based normalization and "
+    "prediction of chronological age. iScience. doi:10.1016/j.isci.2023.108558."
+)
 SPIKE_IN_PATTERN = "^(FBgn|ERCC-)"
 
 
@@ -157,6 +161,13 @@ TABLE_LIST = (
             Column("spike_in_counts", "integer", "Counts in the kept spike-in genes."),
             Column("size_factor", "real", "The selected scaling's divisor."),
             Column("pc1", "real", "The first principal component of variance-stabilized counts."),
+            *(
+                Column(
+                    f"{counts}_pc{number}", "real", f"Component {number} of the sample's {counts} log counts."
+                )
+                for counts in ("raw", "normalized")
+                for number in (1, 2)
+            ),
             Column("outlier", "boolean", "Rosner's test on pc1. An outlier is flagged and stays in."),
         ),
     ),
@@ -219,4 +230,13 @@ ENRICHMENT = Kind(
     stages=(Stage("enrichment", "models.enrichment.run:run"),),
     check="models.enrichment.check:check_enrichment",
     example="models.simulate.enrichment:enrichment_example",
+    figures="models.enrichment.figures:FIGURES",
+    methods="Genes were filtered (rule: {gene_filter}; minimum count {min_count}). Global scalings, alone "
+    "and with up to {ruv_factors} RUV factors anchored on spike-in genes, were ranked by the eight metrics "
+    "of enONE. Unless a procedure was named, the best was used whose factors did not absorb the enrichment "
+    "and whose p-values were not inflated on random splits of replicates, where those were run. Raw counts "
+    "were fitted by a negative binomial model with that procedure's offsets and factors. Genes with a log2 "
+    "fold change of at least {min_log2_fold_change} and a false discovery rate below {max_fdr} in a "
+    "likelihood-ratio test were called enriched.",
+    citation=CITATION,
 )

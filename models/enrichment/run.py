@@ -8,6 +8,7 @@ import polars as pl
 
 from models.enrichment.calls import call_genes
 from models.enrichment.check import RADAR, Procedure, parse_procedure
+from models.enrichment.clustering import centred_gram, components
 from models.enrichment.diagnostics import compare_methods, sweep_anchors
 from models.enrichment.experiment import Block, Experiment, annotate_genes, build_experiment
 from models.enrichment.gene_sets import GeneSets, choose_gene_sets
@@ -55,7 +56,7 @@ def run(job: EnrichmentJob) -> None:
     job.write_rows("levels", _levels(experiment, experiment.sample, normalized, spike_in_sizes))
     synthetic = _synthetic_levels(scalings, procedure, spike_in_sizes)
     job.write_rows("synthetic", synthetic)
-    outliers = _write_libraries(job, experiment, scaled, unwanted)
+    outliers = _write_libraries(job, experiment, scaled, unwanted, normalized)
     job.write_rows("genes", _gene_rows(experiment, sets))
     for table, rows in (
         ("anchor_sweep", sweep_anchors(scalings, judge, procedure, job.params.anchor_sizes)),
@@ -167,7 +168,7 @@ def _synthetic_levels(scalings: Scalings, procedure: Procedure, spike_in_sizes: 
 
 
 def _write_libraries(
-    job: EnrichmentJob, experiment: Experiment, scaled: Scaled, unwanted: Unwanted
+    job: EnrichmentJob, experiment: Experiment, scaled: Scaled, unwanted: Unwanted, normalized: np.ndarray
 ) -> list[str]:
     """Returns the outliers."""
     libraries, pc1 = experiment.libraries, first_component(experiment.all_counts)
@@ -183,6 +184,9 @@ def _write_libraries(
             "outlier": rosner_outliers(pc1),
         }
     )
+    for name, counts in (("raw", experiment.sample.counts), ("normalized", normalized)):
+        vectors, values = components(centred_gram(np.log2(counts + 1)), 2)
+        rows = rows.with_columns(**{f"{name}_pc{n}": pc for n, pc in enumerate((vectors * values).T, 1)})
     job.write_rows("libraries", rows)
     for row in rows.iter_rows(named=True):
         share = row["spike_in_counts"] / (row["spike_in_counts"] + row["sample_counts"])

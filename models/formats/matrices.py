@@ -222,7 +222,7 @@ def _counts(source: _Source) -> np.ndarray:
         values = source.table.integers(source.column, complete=True).to_numpy()
     except InputError:
         numbers = _numbers(source)
-        problem = "is not a whole number, so this looks like TPM or other normalized values; give raw counts"
+        problem = "is not a whole number; give raw counts, not TPM or estimates, with no thousands marks"
         _refuse(source, numbers % 1 != 0, problem)
         raise
     _refuse(source, values < 0, "is a negative count; give raw counts")

@@ -86,7 +86,7 @@ def enrichment_example(folder: Path) -> Example:
         {"group": "Old", "gene": gene, "true_log2_fold_change": round(assay.log2_enrichment[gene], 2)}
         for gene in genes[:3] + genes[-2:]
     ]
-    shown = ["log2_fold_change", "fdr", "called"]
+    shown = ["log2_fold_change", "spike_in_log2_fold_change", "fdr", "called"]
     return Example(
         assay.write(folder), "calls", ["group", "gene"], shown, truth, {"synthetic": list(SYNTHETIC)}
     )

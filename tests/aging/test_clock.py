@@ -8,7 +8,7 @@ from sklearn.linear_model import ElasticNet
 from benchmarks.enrichment_reference import golden
 from models.aging.elastic_net import weight_path
 from models.simulate.enrichment import SYNTHETIC, simulate_assay
-from tests.enrichment.in_process import analyse, refuse
+from tests.enrichment.in_process import analyse, drawn_figures, refuse
 
 OPTIONS = {"synthetic": list(SYNTHETIC)}
 
@@ -90,6 +90,7 @@ def test_validation_donors_teach_nothing(assay, tmp_path):
 
 def test_one_donor_alone_gets_the_same_age(assay, cohort, trained, run, tmp_path):
     expected = trained.table("predictions").filter(cohort="validation")
+    assert drawn_figures(trained) == 1
     assert expected["age_gap"].abs().median() < 3
     model, sheet = trained.folder / "model.safetensors", assay.sheet.filter(donor="d013").drop("age")
     deeper = assay.counts.select("gene", pl.col(sheet["sample"].to_list()) * 3).reverse()
@@ -150,7 +151,8 @@ def test_a_table_that_does_not_fit_the_model_is_refused(assay, cohort, trained, 
     logs = assay.counts.with_columns(pl.exclude("gene").log(2))
     given = tables(assay, tmp_path, counts=logs, sheet=assay.sheet[:32])
     model = analyse("clock-train", tmp_path, **given, method="ridge", folds=2).folder / "model.safetensors"
-    assert analyse("clock", tmp_path, model=model, features=given["features"]).summary["donors"] == 64
+    without_sheet = analyse("clock", tmp_path, model=model, features=given["features"])
+    assert (without_sheet.summary["donors"], drawn_figures(without_sheet)) == (64, 1)
     assert "same scale" in refuse("clock", tmp_path, model=model, **tables(assay, tmp_path))
 
 

@@ -10,7 +10,7 @@ from models.aging import trends
 from models.formats.folding import folding_available, folding_energy
 from models.simulate.enrichment import SYNTHETIC, simulate_assay
 from models.simulate.reads import random_sequence, write_fasta
-from tests.enrichment.in_process import analyse, refuse
+from tests.enrichment.in_process import analyse, drawn_figures, refuse
 from tests.needs import absent
 
 OPTIONS = {"synthetic": list(SYNTHETIC)}
@@ -48,6 +48,7 @@ def test_genes_that_follow_age_are_found(cohort):
     assert associated.filter(layer="level")["gene"].to_list() == [f"gene{n:05}" for n in range(10)]
     assert associated.filter(layer="expression")["gene"].to_list() == [f"gene{n:05}" for n in range(10, 20)]
     assert cohort.table("genes")["cluster"].to_list() == [1, 2] * 5 + [None] * 90
+    assert drawn_figures(cohort) == 3
     rising = cohort.table("trajectories").filter(layer="level", cluster=1)
     assert rising["high"][0] < -0.5 and rising["low"][-1] > 0.5
     assert cohort.summary["age_confounded_with_batch"] is False

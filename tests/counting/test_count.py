@@ -10,7 +10,7 @@ from benchmarks.count import PAIRS, STRAND_FLAGS, agreement, feature_counts, joi
 from models.counting import fragments
 from models.counting.kind import FATES
 from models.simulate.fragments import Gene, simulate_genes, write_annotations, write_pairs
-from tests.enrichment.in_process import analyse, refuse
+from tests.enrichment.in_process import analyse, drawn_figures, refuse
 from tests.needs import program
 
 PAIR_COUNT = 4000
@@ -93,6 +93,7 @@ def test_a_sheet_gives_a_matrix_and_a_saturation_curve(run, library, tmp_path):
     )
     outcome = run("count", samples=sheet, **library.annotations)
     matrix = pl.read_csv(outcome.folder / "counts.tsv", separator="\t")
+    assert drawn_figures(outcome) == 2
     assert matrix["twice"].equals(2 * matrix["once"])
 
     own = matrix.filter(~pl.col("gene").str.starts_with("ERCC"))["once"].to_numpy()

@@ -7,7 +7,7 @@ import pytest
 from models.enrichment.check import parse_procedure
 from models.enrichment.selection import Candidate, select
 from models.simulate.enrichment import SYNTHETIC, simulate_assay
-from tests.enrichment.in_process import analyse, refuse
+from tests.enrichment.in_process import analyse, drawn_figures, refuse
 
 QUICK = {"synthetic": list(SYNTHETIC), "ruv_factors": 1, "anchor_sizes": [50]}
 TABLES = ("procedures", "calls", "normalized", "levels", "synthetic", "libraries", "genes", "diagnostics")
@@ -31,6 +31,7 @@ def test_the_enriched_genes_are_called(assay, clean):
     calls = clean.table("calls").with_columns(truth=pl.col("gene").replace_strict(assay.log2_enrichment))
     assert (calls["called"] == (calls["truth"] > 0)).mean() > 0.995
     assert (calls["spike_in_log2_fold_change"] - calls["truth"]).abs().median() < 0.15
+    assert drawn_figures(clean) == 6
     synthetic = clean.table("synthetic").group_by("gene").agg(pl.mean("spike_in_level"))
     assert dict(synthetic.rows()) == pytest.approx(SYNTHETIC, abs=0.2)
 
