@@ -1,5 +1,6 @@
 """The quick check of an `editing` request."""
 
+from models.editing.cnn_declarations import check_cnn
 from models.editing.kind import EditingParameters
 from models.editing.workflow_declarations import check_workflow
 from models.formats.check import check_alignments
@@ -13,3 +14,4 @@ def check(request: Request[EditingParameters]) -> None:
     check_alignments(request, need_qualities=True)
     check_site_lists(request)
     check_workflow(request)
+    check_cnn(request)

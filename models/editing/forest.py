@@ -9,7 +9,7 @@ from sklearn.ensemble import IsolationForest
 
 from models.editing.method import Estimates
 from models.editing.survey import Survey, evenly, plainly_edited
-from models.editing.vectors import u_call_vectors
+from models.editing.vectors import VECTOR_LENGTH, u_call_vectors
 from models.errors import InputError
 from models.pileup.columns import CALLS, C, T
 from models.pileup.counts import count_bases
@@ -44,7 +44,7 @@ class Forest:
         survey = control or sample
         sites = count_bases(survey.pileup([C]))
         unedited = sites.key[~plainly_edited(sites.counts[:, T], sites.depth)]
-        found = [np.empty((0, 2 * FLANK + 2), np.int16)]
+        found = [np.empty((0, VECTOR_LENGTH), np.int16)]
         for batch in survey.pileup([C]):
             visits, vectors = u_call_vectors(batch)
             found.append(vectors[find_keys(unedited, batch.keys[batch.columns.visit_site[visits]]) >= 0])

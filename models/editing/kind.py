@@ -13,18 +13,19 @@ from models.analysis import (
     STRAND,
     Column,
     Kind,
-    Parameters,
     Role,
     Stage,
     Table,
 )
+from models.editing.cnn_declarations import CNN_ROLES, CNN_STAGES
 from models.editing.workflow_declarations import WORKFLOW_FILES, WORKFLOW_ROLES, WORKFLOW_STAGES
 from models.formats.roles import ALIGNMENTS_OR_RUN, REFERENCE, STAGES_BY_POSITION
+from models.signal.declaration import SignalParameters
 from models.sites.declarations import ANNOTATION, ANNOTATION_COLUMNS, EXCLUDE, SITE_STAGES
 
 
-class EditingParameters(Parameters):
-    method: Literal["mixture", "iforest", "iforest_plus"] = Field(
+class EditingParameters(SignalParameters):
+    method: Literal["mixture", "iforest", "iforest_plus", "cnn"] = Field(
         "mixture", description="mixture is epipore's method; the others are those of Fonzino et al. 2024."
     )
     min_depth: int = Field(10, ge=1, description="List sites with at least this many reads on their strand.")
@@ -130,6 +131,7 @@ EDITING = Kind(
         EXCLUDE,
         ANNOTATION,
         *WORKFLOW_ROLES,
+        *CNN_ROLES,
     ),
     parameters=EditingParameters,
     tables=(SITES, READS, DIFFERENCES),
@@ -138,7 +140,8 @@ EDITING = Kind(
         *STAGES_BY_POSITION,
         *SITE_STAGES,
         *WORKFLOW_STAGES,
-        Stage("learn", "models.editing.stages:learn", "models.editing.stages:plan_pools"),
+        *CNN_STAGES,
+        Stage("learn", "models.editing.stages:learn", "models.editing.stages:plan_learning"),
         Stage("count", "models.editing.stages:count", "models.editing.stages:plan_regions"),
         Stage("calibrate", "models.editing.stages:calibrate", "models.editing.stages:plan_pools"),
         Stage("call", "models.editing.calling:call", "models.editing.calling:plan_calls"),

@@ -13,10 +13,17 @@ from models.pileup.sites import SiteCounts
 from models.pileup.stream import Batch
 from models.stats.mixture import Fractions
 
-_METHODS = {
-    "mixture": ("models.editing.mixture.scorer:MixtureScorer", "models.editing.mixture.model:MixtureModel"),
-    "iforest": ("models.editing.forest:Forest", "models.editing.forest:CountingModel"),
-    "iforest_plus": ("models.editing.forest:ForestPlus", "models.editing.forest:CountingModel"),
+# The network's scorer is not here, because stages of its own train it.
+_SURVEYED_SCORERS = {
+    "mixture": "models.editing.mixture.scorer:MixtureScorer",
+    "iforest": "models.editing.forest:Forest",
+    "iforest_plus": "models.editing.forest:ForestPlus",
+}
+_SITE_MODELS = {
+    "mixture": "models.editing.mixture.model:MixtureModel",
+    "iforest": "models.editing.forest:CountingModel",
+    "iforest_plus": "models.editing.forest:CountingModel",
+    "cnn": "models.editing.cnn_calls:CurrentModel",
 }
 
 
@@ -39,13 +46,15 @@ class Scorer(Protocol):
     @property
     def extra_columns(self) -> int: ...
 
-    @classmethod
-    def learn(cls, sample: Survey, control: Survey | None, seed: int) -> Self: ...
-
     def classify(self, batch: Batch) -> np.ndarray:
         """The class of each visit."""
 
     def add_evidence(self, batch: Batch, counts: np.ndarray) -> None: ...
+
+
+class SurveyedScorer(Scorer, Protocol):
+    @classmethod
+    def learn(cls, sample: Survey, control: Survey | None, seed: int) -> Self: ...
 
 
 class SiteModel(Protocol):
@@ -65,11 +74,11 @@ class SiteModel(Protocol):
         """A few learned numbers, for the summary."""
 
 
-def scorer_type(method: str) -> type[Scorer]:
-    scorer: type[Scorer] = resolve_name(_METHODS[method][0])
+def scorer_type(method: str) -> type[SurveyedScorer]:
+    scorer: type[SurveyedScorer] = resolve_name(_SURVEYED_SCORERS[method])
     return scorer
 
 
 def site_model_type(method: str) -> type[SiteModel]:
-    model: type[SiteModel] = resolve_name(_METHODS[method][1])
+    model: type[SiteModel] = resolve_name(_SITE_MODELS[method])
     return model

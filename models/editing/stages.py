@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from models.editing.cnn_calls import CurrentScorer
 from models.editing.kind import EditingParameters
 from models.editing.method import Scorer, SiteModel, scorer_type, site_model_type
 from models.editing.pools import Pool, list_pools
@@ -32,6 +33,10 @@ _SCORER_FILE, _MODEL_FILE = "scorer.npz", "model.npz"
 
 def plan_pools(job: EditingJob) -> list[int]:
     return [pool.number for pool in list_pools(job)]
+
+
+def plan_learning(job: EditingJob) -> list[int]:
+    return [] if job.params.method == "cnn" else plan_pools(job)
 
 
 def plan_regions(job: EditingJob) -> list[RegionShard]:
@@ -88,6 +93,8 @@ def open_pileup(job: EditingJob, inputs: Inputs, pool: Pool, regions: list[Regio
 
 
 def load_scorer(job: EditingJob, pool: Pool) -> Scorer:
+    if job.params.method == "cnn":
+        return CurrentScorer.of(job, pool)
     return load(job.shard_folders("learn")[pool.number] / _SCORER_FILE, scorer_type(job.params.method))
 
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from models.pileup.columns import DELETION, REVERSE_FLAG, C, T
+from models.jit import kernel
+from models.pileup.columns import DELETION, REVERSE_FLAG, C, Columns, T
 from models.pileup.sites import FLANK
 from models.pileup.stream import Batch
 
-_OFFSETS = np.arange(-FLANK, FLANK + 1)
+VECTOR_LENGTH = 2 * FLANK + 2
 
 
 def u_call_vectors(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
@@ -15,20 +16,38 @@ def u_call_vectors(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     The first seven values are the qualities from −3 to +3 along the RNA: negative for a mismatch beside the
     centre, 0 for a deletion. The eighth counts the columns with an insertion before them on the genome.
     """
-    columns = batch.columns
-    visits = np.flatnonzero(columns.call.take(columns.visit_column) == T)
-    centre, reads = columns.visit_column[visits], columns.reads_of(visits)
-    first, end = columns.column_borders[reads], columns.column_borders[reads + 1]
-    spanned = (columns.reference[centre] == C) & (centre - FLANK >= first) & (centre + FLANK < end)
-    visits, reads, first, end = visits[spanned], reads[spanned], first[spanned, None], end[spanned, None]
+    return _u_call_vectors(batch.columns, batch.records.core["flag"] & REVERSE_FLAG > 0)
 
-    window = centre[spanned, None] + _OFFSETS
-    call = columns.call[window]
-    sign = np.where((call == columns.reference[window]) | (_OFFSETS == 0), 1, -1) * (call != DELETION)
-    qualities = sign * columns.qualities[columns.query[window]]
 
-    reverse = batch.records.core["flag"][reads, None] & REVERSE_FLAG > 0
-    earlier = np.clip(window - 1 + reverse, first, end - 2)
-    inserted = columns.query[earlier + 1] - columns.query[earlier] > (columns.call[earlier] != DELETION)
-    inserted &= earlier == window - 1 + reverse
-    return visits, np.column_stack([qualities, inserted.sum(axis=1)]).astype(np.int16)
+@kernel()
+def _u_call_vectors(columns: Columns, reverse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    reference, call, query = columns.reference, columns.call, columns.query
+    visits = np.empty(len(columns.visit_column) + 1, np.int32)
+    found = 0
+    for visit in range(len(columns.visit_column)):
+        column = np.uint32(columns.visit_column[visit])
+        visits[found] = visit
+        found += (call[column] == T) & (reference[column] == C)
+
+    vectors = np.zeros((found, VECTOR_LENGTH), np.int16)
+    kept = read = 0
+    for visit in visits[:found]:
+        while visit >= columns.visit_borders[read + 1]:
+            read += 1
+        centre, first, end = (
+            columns.visit_column[visit],
+            columns.column_borders[read],
+            columns.column_borders[read + 1],
+        )
+        if centre - FLANK < first or centre + FLANK >= end:
+            continue
+        for column in range(centre - FLANK, centre + FLANK + 1):
+            if call[column] != DELETION:
+                sign = 1 if column == centre or call[column] == reference[column] else -1
+                vectors[kept, column - centre + FLANK] = sign * np.int64(columns.qualities[query[column]])
+            earlier = column if reverse[read] else column - 1
+            if first <= earlier < end - 1:
+                vectors[kept, -1] += query[earlier + 1] - query[earlier] > (call[earlier] != DELETION)
+        visits[kept] = visit
+        kept += 1
+    return visits[:kept], vectors[:kept]

@@ -61,8 +61,13 @@ class Records(NamedTuple):
         return self.quality_starts + self.core["length"]
 
     def names(self) -> list[str]:
-        spans = zip((self.starts + _CORE_BYTES).tolist(), (self.cigar_starts - 1).tolist(), strict=True)
-        return [self.data[start:end].tobytes().decode(errors="replace") for start, end in spans]
+        """The specification allows only ASCII, and any other byte becomes a question mark."""
+        lengths = self.core["name_length"].astype(np.int64)
+        ends = np.cumsum(lengths)
+        text = self.data[np.repeat(self.cigar_starts - ends, lengths) + np.arange(lengths.sum())]
+        text[(text == 0) | (text > 127)] = ord("?")
+        text[ends - 1] = 0
+        return text.tobytes().decode().split("\0")[:-1]
 
 
 def join_records(parts: Sequence[Records]) -> Records:
@@ -103,7 +108,11 @@ def _split(pieces: Sequence[bytes | bytearray], name: str) -> tuple[Records, byt
     records = Records(
         data, starts, borders[1:], data[starts[:, None] + np.arange(_CORE_BYTES)].view(CORE).ravel()
     )
-    if not sound or np.any((records.tag_starts > records.ends) | (records.core["length"] < 0)):
+    if not sound or np.any(
+        (records.tag_starts > records.ends)
+        | (records.core["length"] < 0)
+        | (records.core["name_length"] == 0)
+    ):
         raise damaged(name)
     return records, data[borders[-1] :].tobytes()
 

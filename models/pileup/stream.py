@@ -27,11 +27,13 @@ from models.pileup.columns import (
     unfold,
 )
 from models.pileup.records import BATCH_BYTES, Records, join_records, read_records
-from models.pileup.sites import FLANK, key_contig, key_position, key_reverse, site_keys
+from models.pileup.sites import FLANK, key_contig, key_reverse, site_keys
 
 OffsetRanges = Sequence[tuple[int, int]]
 
 END_OF_READS = np.iinfo(np.int64).max
+# Reading the reference across a gap of this many pages is cheaper than another call.
+_NEAR_PAGES = 64
 _COMPLEMENT = np.array([T, G, C, A, N], np.uint8)
 
 
@@ -124,19 +126,17 @@ class Pileup:
         """Each page's first key, and its bases with their flanks, complemented on the minus strand."""
         lane, start = pages >> 32, (pages & 0xFFFFFFFF) << PAGE_BITS
         keys = site_keys(lane >> 1, start, lane % 2 == 1)
-        firsts = np.flatnonzero(np.diff(pages, prepend=-2) != 1)
-        sizes = np.diff(firsts, append=len(pages))
-        runs = [
-            self.reference.codes(self.reference.names[contig], at - FLANK, at + size * PAGE_BASES + FLANK)
-            for contig, at, size in zip(
-                key_contig(keys[firsts]).tolist(),
-                key_position(keys[firsts]).tolist(),
-                sizes.tolist(),
-                strict=True,
-            )
-        ]
+        opens = np.diff(pages, prepend=-2 * _NEAR_PAGES) > _NEAR_PAGES
+        run_of, firsts, lasts = (
+            np.cumsum(opens) - 1,
+            np.flatnonzero(opens),
+            np.flatnonzero(np.roll(opens, -1)),
+        )
+        low, high = start[firsts] - FLANK, start[lasts] + PAGE_BASES + FLANK
+        spans = zip(key_contig(keys[firsts]).tolist(), low.tolist(), high.tolist(), strict=True)
+        runs = [self.reference.codes(self.reference.names[contig], *span) for contig, *span in spans]
         joined = np.concatenate([*runs, np.zeros(PAGE_BASES + 2 * FLANK, np.uint8)])
-        offsets = np.arange(len(pages)) * PAGE_BASES + np.repeat(np.arange(len(runs)), sizes) * 2 * FLANK
+        offsets = (np.cumsum(high - low) - high)[run_of] + start - FLANK
         padded = sliding_window_view(joined, PAGE_BASES + 2 * FLANK)[offsets]
         padded[key_reverse(keys)] = _COMPLEMENT[padded[key_reverse(keys)]]
         return keys, padded

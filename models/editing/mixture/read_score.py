@@ -75,20 +75,25 @@ class ReadScore:
 
 def call_features(columns: Columns, visits: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """A row per visit, from the three bases on each side of the call and the read's mean quality."""
-    if not len(visits):
-        return np.empty((0, _FEATURES), np.float32)
-    totals = np.add.reduceat(columns.qualities, columns.query_borders[:-1], dtype=np.int64)
-    read_quality = np.log1p(totals / np.diff(columns.query_borders))[columns.reads_of(visits)]
-    return _call_features(columns, columns.visit_column[visits], centres[visits], read_quality)
+    return _call_features(columns, columns.reads_of(visits), columns.visit_column[visits], centres[visits])
 
 
 @kernel()
 def _call_features(
-    columns: Columns, visited: np.ndarray, centres: np.ndarray, read_quality: np.ndarray
+    columns: Columns, reads: np.ndarray, visited: np.ndarray, centres: np.ndarray
 ) -> np.ndarray:
     features = np.empty((len(centres), _FEATURES), np.float32)
+    read_quality = 0.0
     for row in range(len(centres)):
-        column, centre = visited[row], centres[row]
+        read, column, centre = reads[row], visited[row], centres[row]
+        if row == 0 or read != reads[row - 1]:
+            qualities, total = (
+                columns.qualities[columns.query_borders[read] : columns.query_borders[read + 1]],
+                0,
+            )
+            for i in range(len(qualities)):
+                total += qualities[i]
+            read_quality = np.log1p(total / len(qualities))
         lowest = lowest_near = np.float32(np.inf)
         for offset in range(-FLANK, FLANK + 1):
             features[row, FLANK + offset] = quality = _LOG_QUALITY[columns.qualities[centre + offset]]
@@ -96,7 +101,7 @@ def _call_features(
             if abs(offset) <= 1:
                 lowest_near = min(lowest_near, quality)
         features[row, _WINDOW], features[row, _WINDOW + 1] = lowest, lowest_near
-        features[row, _WINDOW + 2] = read_quality[row]
+        features[row, _WINDOW + 2] = read_quality
         at = _WINDOW + 3
         for side in (-1, 1):
             unbroken = True

@@ -35,15 +35,15 @@ def realign(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
             if column - FLANK < first or column + FLANK > last:
                 continue
             centre = np.int64(query[column])
-            if (
-                ((call[column] == C) | (call[column] == T))
-                & (call[column - 2] == reference[column - 2])
-                & (call[column - 1] == reference[column - 1])
-                & (call[column + 1] == reference[column + 1])
-                & (call[column + 2] == reference[column + 2])
-                & (query[column + 2] - query[column - 2] == 4)
-            ):
-                verdict = SAYS_U if call[column] == T else SAYS_C
+            # Most reads show a C between two matches, which no other alignment beats. Beside another C, a gap
+            # may lie further along the run.
+            plain = (call[column] == C) & (query[column + 1] - query[column - 1] == 2)
+            for side in (-1, 1):
+                near, far = column + side, column + 2 * side
+                beyond = (call[far] == reference[far]) & (query[far] - centre == 2 * side)
+                plain &= (call[near] == reference[near]) & ((reference[near] != C) | beyond)
+            if plain:
+                verdict = SAYS_C
             else:
                 left, right = max(column - _ALIGNED_FLANK, first), min(column + _ALIGNED_FLANK, last)
                 start = np.int64(query[left])
