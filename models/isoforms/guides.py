@@ -10,6 +10,7 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from models.errors import InputError
+from models.formats.identifiers import bare_id
 from models.formats.genes import TRANSCRIPT_KEY, read_exons
 from models.formats.inputs import Inputs, Region, open_inputs
 from models.formats.reference import Reference
@@ -114,11 +115,6 @@ def _write_junctions(job: Job[IsoformParameters], reference: Reference) -> None:
     if placed:
         junctions = pl.concat(placed).select(pl.col("start", "end") + pl.col("origin"), "strand")
         junctions.unique().sort(pl.all()).write_parquet(job.folder / "junctions.parquet")
-
-
-def bare_id(ids: pl.Expr) -> pl.Expr:
-    """Without a version, or the fields that GENCODE's FASTA files append."""
-    return ids.str.replace(r"(\.\d+)?(\|.*)?$", "")
 
 
 def _join_exons(exons: pl.DataFrame) -> pl.DataFrame:

@@ -11,9 +11,10 @@ from typing import Any
 import polars as pl
 import pysam
 
+from models.formats.identifiers import match_ids
 from models.formats.inputs import Inputs, ReadShard, open_inputs
 from models.formats.read_maps import read_assignments
-from models.isoforms.guides import bare_id, known_isoforms, load_guides
+from models.isoforms.guides import known_isoforms, load_guides
 from models.isoforms.kind import READ_MAP, IsoformParameters
 from models.isoforms.rows import write_assignments
 from models.job import Job
@@ -63,16 +64,10 @@ def assign_partition(job: Job[IsoformParameters], buckets: list[int]) -> None:
     hits = _all_hits(job).filter(pl.col("bucket").is_between(*buckets, "left")).collect()
     if "score" in hits:
         hits = _best_alignments(hits)
-    known = known_isoforms(job).select("isoform_id", known_gene="gene_id").collect()
-    names = hits.select("isoform_id").unique().drop_nulls().with_columns(key=bare_id(pl.col("isoform_id")))
-    exact = names.join(known.unique("isoform_id"), "isoform_id").with_columns(known_id="isoform_id")
-    by_key = known.select("known_gene", known_id="isoform_id", key=bare_id(pl.col("isoform_id"))).unique(
-        "key", keep="none"
-    )
-    names = pl.concat(
-        [exact, names.join(exact, "isoform_id", how="anti").join(by_key, "key")], how="diagonal"
-    )
-    hits = hits.join(names, "isoform_id", how="left", maintain_order="left")
+    known = known_isoforms(job).select(known_id="isoform_id", known_gene="gene_id").collect()
+    names = hits["isoform_id"].drop_nulls().unique()
+    matched = known.select(pl.all().gather(match_ids(names, known["known_id"]))).with_columns(names)
+    hits = hits.join(matched, "isoform_id", how="left", maintain_order="left")
 
     fields = pl.col("isoform_id").str.split("|")
     is_map = "gene_id" in hits

@@ -1,7 +1,7 @@
 """The declaration of `stability`."""
 
 from dataclasses import replace
-from typing import Literal, cast
+from typing import Literal
 
 from pydantic import Field
 
@@ -9,7 +9,7 @@ from models.analysis import Column, Kind, Parameters, Role, Stage, Table
 from models.formats.detect import ANNOTATIONS, TABLES, Format
 from models.formats.roles import REFERENCE, REFERENCE_STAGE
 
-_TRACKS = cast(tuple[Format, ...], ("bigwig", "bed"))
+_TRACKS: tuple[Format, ...] = ("bigwig", "bed")
 TRACK_ROLES = {
     "structure": "Structure probing, such as DMS-seq",
     "translation": "Ribosome footprints, such as Ribo-seq",
@@ -24,6 +24,9 @@ class StabilityParameters(Parameters):
     condition: str | None = Field(None, description="The condition to use, where the table has several.")
     min_reads: int = Field(5, ge=0, description="Reads that a row needs, where the table counts them.")
     folds: int = Field(5, ge=2, le=20, description="Folds of the cross-validation, which splits by gene.")
+    longest_kmer: int = Field(
+        5, ge=5, le=9, description="Of the sequence network. The paper's is 9, which trains far more slowly."
+    )
     folding: Literal["auto", "tiles", "whole", "off"] = Field(
         "auto",
         description="Folding energy of 13-nt tiles, or of those and the whole RNA, which takes seconds per "
@@ -78,7 +81,7 @@ STABILITY = Kind(
                 Column("feature_id", "text", "The isoform's or the gene's id."),
                 Column("gene_id", "text", "The gene."),
                 Column("stable", "boolean", "Its half-life is above the median."),
-                Column("probability", "real", "The predicted probability of that."),
+                Column("predicted_rank", "real", "The predicted rank of its half-life, from 0 to 1."),
             ),
         ),
     ),
@@ -86,8 +89,10 @@ STABILITY = Kind(
         REFERENCE_STAGE,
         Stage("rnas", "models.stability.rnas:collect_rnas"),
         Stage("features", "models.stability.features:measure", "models.stability.features:plan_features"),
-        Stage("train", "models.stability.stages:predict_fold", "models.stability.stages:plan_folds"),
-        Stage("score", "models.stability.stages:score_determinants"),
+        Stage(
+            "train", "models.stability.stages:predict_fold", "models.stability.stages:plan_folds", gpu=True
+        ),
+        Stage("score", "models.stability.score:score_determinants"),
     ),
     check="models.stability.check:check_stability",
     example="models.simulate.stability:stability_example",
