@@ -10,7 +10,15 @@ import polars as pl
 from sklearn.model_selection import StratifiedShuffleSplit
 
 from benchmarks.measure import DATA, EPIPORE, measure, report
-from benchmarks.psi_data import ECOLI_CONTIG, ECOLI_SITES, human_reads, mrps14_standard, stack, yeast_reads
+from benchmarks.psi_data import (
+    ECOLI_CONTIG,
+    ECOLI_SITES,
+    ecoli_standards,
+    human_reads,
+    mrps14_standard,
+    stack,
+    yeast_reads,
+)
 from models.psi.evidence import weigh
 from models.psi.fit import build_model, run_trial
 from models.psi.kind import ClassifierName, QuantifyParameters
@@ -130,7 +138,6 @@ def human() -> None:
 
 def ecoli_features(feature_set: str) -> list[tuple[np.ndarray, np.ndarray]]:
     """From POD5 and BAM, through the command."""
-    source = DATA / "signal/ecoli23s"
     sites = [f"{ECOLI_CONTIG}:{position}" for position in ECOLI_SITES]
     with tempfile.TemporaryDirectory() as out:
         command = [
@@ -141,9 +148,7 @@ def ecoli_features(feature_set: str) -> list[tuple[np.ndarray, np.ndarray]]:
             f"--out={out}",
             f"--feature-set={feature_set}",
         ]
-        for role, name in (("modified", "wt"), ("unmodified", "ivt")):
-            command += [f"--{role}-alignments={source / name}.bam", f"--{role}-signal={source / name}.pod5"]
-        measure([*command, f"--reference={source / 'ref.fa'}", "--site", *sites])
+        measure([*command, *ecoli_standards(), "--site", *sites])
         tables = [
             pl.read_parquet(Path(out, f"{role}_features.parquet")) for role in ("modified", "unmodified")
         ]

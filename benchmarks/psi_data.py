@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pysam
 
+from benchmarks.signal_data import IVT_23S, NATIVE_23S
 from models.psi.features import CORE, current_features
 from models.psi.frames import frame_statistics
 from models.simulate.reads import SimulatedRead, write_bam
@@ -53,6 +54,14 @@ def stack(modified: pl.DataFrame, unmodified: pl.DataFrame) -> tuple[np.ndarray,
 def ecoli_pair(data: Path) -> dict[str, Path]:
     folder = data / "psi/ecoli"
     return {"alignments": folder / "wt.bam", "control": folder / "ivt.bam", "reference": folder / "23s.fa"}
+
+
+def ecoli_standards() -> list[str]:
+    """The flags of psi-train. That every wild-type read has ψ is an assumption."""
+    flags = [f"--reference={NATIVE_23S.fasta}"]
+    for role, reads in (("modified", NATIVE_23S), ("unmodified", IVT_23S)):
+        flags += [f"--{role}-alignments={reads.bam}", f"--{role}-signal={reads.signal}"]
+    return flags
 
 
 def psi_positions(known: Path) -> set[tuple[str, int]]:

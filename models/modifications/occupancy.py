@@ -23,6 +23,7 @@ _PROBABILITIES = (BIN_BORDERS[:-1] + BIN_BORDERS[1:]) / 512
 _ODDS = _PROBABILITIES / (1 - _PROBABILITIES)
 _POWERS = np.linspace(1, 4, 61)
 _MIN_CALLS_TO_SHARPEN = 500
+_MAX_CHANCE_POWER = 1.2  # binning, and the sites left out, give true ratios a power slightly above 1
 # Fully modified sites show up to about 80% C. Beyond this share of the modified reads, a variant is likelier.
 _MAX_MISCALLED_SHARE = 0.9
 
@@ -94,7 +95,8 @@ def learn_background(
     is_enough = _ODDS ** _POWERS[:, None] @ histogram >= histogram.sum()
     power = _POWERS[is_enough.argmax()] if is_enough.any() else _POWERS[-1]
     miscalls = learn_from_parts(calls.miscalls() for calls in sample() if calls.modification.miscall)
-    return Background(float(power) if histogram.sum() > _MIN_CALLS_TO_SHARPEN else 1.0, miscalls)
+    is_timid = power > _MAX_CHANCE_POWER and histogram.sum() > _MIN_CALLS_TO_SHARPEN
+    return Background(float(power) if is_timid else 1.0, miscalls)
 
 
 class Estimates(NamedTuple):

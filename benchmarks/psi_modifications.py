@@ -1,0 +1,105 @@
+"""`modifications` on simulated calls: its error beside that of hard calls, and its speed."""
+
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pysam
+
+from benchmarks.measure import EPIPORE, measure, report
+from models.formats.modification_declarations import PSI
+from models.simulate.modifications import Site, simulate_calls
+from models.simulate.reads import random_sequence, write_fasta
+from tests.in_process import analyse
+
+LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)
+
+
+def accuracy(folder: Path) -> None:
+    """Half the ψ reads show C, and a tenth of the other calls are wrong."""
+    sequence = random_sequence(np.random.default_rng(0), 8000)
+    places = [at for at, base in enumerate(sequence) if base == "T"][10::20]
+    sites = [Site(at, PSI, LEVELS[number % len(LEVELS)], 0.5) for number, at in enumerate(places)]
+    truth = pl.DataFrame(
+        {"position": [site.position + 1 for site in sites], "truth": [s.occupancy for s in sites]}
+    )
+    inputs = {
+        "alignments": simulate_calls(folder / "native.bam", sequence, sites, 200, separation=2.5),
+        "reference": write_fasta(folder / "gene.fa", {"gene": sequence}),
+    }
+    control = simulate_calls(folder / "ivt.bam", sequence, [], 200, separation=2.5, seed=1)
+    for name, options in (("no control", {}), ("control", {"control": control})):
+        listed = analyse("modifications", **inputs, **options).table("occupancy")
+        rows = listed.join(truth, "position")
+        hard = rows["modified_reads"] / (rows["reads"] - rows["miscalled_reads"])
+        report(f"{name}: mean error", 100 * (rows["occupancy"] - rows["truth"]).abs().mean(), "points")
+        report(f"{name}: mean error of hard calls", 100 * (hard - rows["truth"]).abs().mean(), "points")
+        report(
+            f"{name}: coverage of the 95% interval",
+            100 * rows["truth"].is_between(rows["low"], rows["high"]).mean(),
+            "%",
+        )
+        report(
+            f"{name}: false calls among {len(listed) - len(rows):,} sites",
+            listed["called"].sum() - rows["called"].sum(),
+        )
+
+
+def simulated_run(folder: Path, genes: int, depth: int) -> tuple[Path, Path]:
+    """The same 200 reads of 1,000 bases, laid on many copies of their gene."""
+    sequence = random_sequence(np.random.default_rng(0), 1000)
+    contigs = dict.fromkeys((f"gene{number}" for number in range(genes)), sequence)
+    with pysam.AlignmentFile(str(simulate_calls(folder / "few.bam", sequence, [], 200, separation=3))) as few:
+        lines = [record.to_string().split("\t") for record in few]
+    header = pysam.AlignmentHeader.from_references(list(contigs), [len(sequence)] * genes)
+    with pysam.AlignmentFile(str(folder / "run.bam"), "wb", header=header) as bam:
+        records = [
+            pysam.AlignedSegment.fromstring("\t".join([*f[:2], "gene0", *f[3:]]), header) for f in lines
+        ]
+        for number in range(genes * depth):
+            record = records[number % len(records)]
+            record.query_name, record.reference_id = str(number), number // depth
+            bam.write(record)
+    return folder / "run.bam", write_fasta(folder / "genes.fa", contigs)
+
+
+def count_with_pysam(bam: str) -> None:
+    """The least that a script must do: hard calls by site, with no interval, control or output."""
+    counts = Counter()
+    for record in pysam.AlignmentFile(bam):
+        positions = record.get_reference_positions(full_length=True)
+        for (_, _, code), calls in record.modified_bases.items():
+            counts.update((record.reference_id, positions[at], code) for at, value in calls if value >= 128)
+
+
+def speed(folder: Path) -> None:
+    for genes, depth in ((400, 500), (5000, 20)):
+        bam, fasta = simulated_run(folder, genes, depth)
+        command = [
+            *EPIPORE,
+            "run",
+            "modifications",
+            f"--alignments={bam}",
+            f"--reference={fasta}",
+            "--threads=1",
+        ]
+        own = measure([*command, f"--out={folder / 'out'}"], repeats=2)
+        name = f"{genes * depth:,} reads at depth {depth}"
+        report(f"{name}: modifications", own.cpu_s, f"CPU s, {own.peak_mb:.0f} MB")
+        for peer, command in (
+            ("a pysam count", [sys.executable, "-m", __spec__.name, bam]),
+            ("samtools mpileup -M", ["samtools", "mpileup", "-M", "-B", "-Q0", "-d0", bam]),
+        ):
+            report(f"{name}: times as fast as {peer}", measure(command).cpu_s / own.cpu_s)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        count_with_pysam(sys.argv[1])
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            accuracy(Path(scratch))
+            speed(Path(scratch))
