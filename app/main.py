@@ -15,6 +15,7 @@ from app.api import (
     overview,
     projects,
     samples,
+    sessions,
     studies,
     tables,
     uploads,
@@ -26,9 +27,10 @@ from app.api.gate import PREFIX, Gate
 from app.api.problems import PROBLEM_RESPONSES, install_problem_handlers
 from app.store.isolation import start_checker
 from app.store.service import Service
+from app.web.pages import add_pages
 
 _RESOURCES = (files, uploads, links, analyses, tables, kinds, samples, studies)
-_ADMINISTRATION = (projects, overview, users, events, webhooks, operations)
+_ADMINISTRATION = (projects, overview, users, sessions, events, webhooks, operations)
 
 
 def create_app(service: Service) -> FastAPI:
@@ -43,7 +45,11 @@ def create_app(service: Service) -> FastAPI:
         swagger_ui_oauth2_redirect_url=None,
         redirect_slashes=False,
     )
-    patch_fastapi(app, swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None})
+    patch_fastapi(
+        app,
+        redirect_from_root_to_docs=False,
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+    )
     app.state.service = service
     app.state.is_stopping = lambda: False
     app.add_middleware(Gate, service=service)
@@ -53,4 +59,5 @@ def create_app(service: Service) -> FastAPI:
         app.include_router(resource.router, prefix=PREFIX, responses=PROBLEM_RESPONSES)
     for resource in (links, operations):
         app.include_router(resource.public_router, responses=PROBLEM_RESPONSES)
+    add_pages(app)
     return app

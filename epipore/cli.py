@@ -6,7 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
-from epipore.errors import CommandError
+from epipore.errors import EpiporeError
 from models.catalog import DECLARATIONS
 from models.errors import InputError
 
@@ -22,12 +22,12 @@ def main() -> None:
     os.environ.update(_ENVIRONMENT)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # unwinds, so scratch files go
     try:
-        if getattr(arguments, "parent", None):
+        if arguments.parent:
             from models.lifeline import exit_with_parent
 
             exit_with_parent(arguments.parent)
         arguments.command(arguments)
-    except (CommandError, InputError, OSError) as error:
+    except (EpiporeError, InputError, OSError) as error:
         sys.exit(f"epipore: {error}")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
@@ -37,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="epipore", description="RNA editing, modification and turnover analysis."
     )
+    parser.add_argument("--parent", type=int, help=argparse.SUPPRESS)  # the process to end with
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     for name, command, help in (
@@ -75,7 +76,6 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument(
             "--concurrency", type=_positive, metavar="N", help="steps at a time; default: one per core"
         )
-        each.add_argument("--parent", type=int, help=argparse.SUPPRESS)
 
     rnakinet = commands.add_parser(
         "import-rnakinet", help="turn RNAkinet's 5EU weights into a model for `label`"
@@ -115,19 +115,19 @@ def _run(arguments: argparse.Namespace) -> None:
         "--threads", type=_positive, default=_usable_cores(), metavar="N", help="default: all cores"
     )
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument("--table-format", choices=["tsv", "csv", "parquet"], default="tsv")
     flags = parser.parse_args(arguments.flags)
-    run_locally(parser.request(flags), flags.out, flags.threads, flags.device)
+    run_locally(parser.request(flags), flags.out, flags.threads, flags.device, flags.table_format)
     print(f"Results are in {flags.out}", file=sys.stderr)
 
 
 def _submit(arguments: argparse.Namespace) -> None:
     from epipore.client import Client
     from epipore.flags import KindParser
-    from epipore.remote import download_result, submit_request
+    from epipore.remote import submit_request
 
     parser = KindParser("submit", arguments.kind)
-    url = os.environ.get("EPIPORE_URL", "http://127.0.0.1:8000")
-    parser.add_argument("--url", default=url, help="default: $EPIPORE_URL or http://127.0.0.1:8000")
+    parser.add_argument("--url", help="default: $EPIPORE_URL or http://127.0.0.1:8000")
     # A token given as an argument would show in every user's process list.
     parser.add_argument(
         "--token-file", type=Path, metavar="FILE", help="default: the token in $EPIPORE_TOKEN"
@@ -135,21 +135,14 @@ def _submit(arguments: argparse.Namespace) -> None:
     parser.add_argument("--project", help="an id or name; default: your own")
     parser.add_argument("--out", type=Path, metavar="DIR", help="wait, and download the results to here")
     flags = parser.parse_args(arguments.flags)
-    token = (
-        flags.token_file.read_text() if flags.token_file else os.environ.get("EPIPORE_TOKEN", "")
-    ).strip()
-    if not (token and token.isascii() and token.isprintable()):
+    if not (flags.token_file or os.environ.get("EPIPORE_TOKEN")):
         parser.error("set EPIPORE_TOKEN to your token, or give --token-file")
-    with Client(flags.url, token) as client:
-        analysis = submit_request(
-            client,
-            parser.request(flags),
-            flags.project,
-            lambda name: print(f"Uploading {name}", file=sys.stderr),
-        )
+    token = flags.token_file and flags.token_file.read_text(errors="replace")
+    with Client(flags.url, token, project=flags.project) as client:
+        analysis = submit_request(client, parser.request(flags))
         print(analysis["id"], flush=True)
         if flags.out:
-            download_result(client, analysis["id"], flags.out)
+            client.download(analysis, flags.out)
             print(f"Results are in {flags.out}", file=sys.stderr)
 
 

@@ -12,7 +12,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from epipore.client import Client, Json
-from epipore.errors import CommandError, ServerError
+from epipore.errors import EpiporeError, ServerError
 from epipore.remote import submit_request
 from models.analysis import SAMPLE_SHEET, Kind
 from models.catalog import all_kinds
@@ -33,18 +33,21 @@ def run_demo(data_dir: Path | None, port: int, keep_serving: bool) -> None:
             header = f"Authorization: Bearer $(cat {shlex.quote(str(token_file))})"
             print(f'  curl -H "{header}" "{url}/api/v1{route}"')
             if keep_serving:
-                print(f"\nThe API is described at {url}/docs. Ctrl-C stops the server.", flush=True)
+                print(
+                    f"\nOr open {url} and sign in with the token in that file. Ctrl-C stops the server.",
+                    flush=True,
+                )
                 server.wait()
 
 
 @contextmanager
 def _server(data_dir: Path, port: int, is_temporary: bool) -> Iterator[tuple[subprocess.Popen[str], str]]:
-    command = [sys.executable, "-P", "-m", "epipore", "serve", f"--data-dir={data_dir}", f"--port={port}"]
+    command = [sys.executable, "-P", "-m", "epipore", f"--parent={os.getpid()}", "serve"]
+    command += [f"--data-dir={data_dir}", f"--port={port}"]
     environment = {"EPIPORE_LOG_LEVEL": "warning", **os.environ}
     if is_temporary:
         # A lab's database must not learn of files that are about to vanish.
         environment |= {"EPIPORE_DATABASE_URL": "", "EPIPORE_BROKER_URL": ""}
-    command.append(f"--parent={os.getpid()}")
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, env=environment, start_new_session=True
     ) as server:
@@ -52,7 +55,7 @@ def _server(data_dir: Path, port: int, is_temporary: bool) -> Iterator[tuple[sub
             assert server.stdout
             announcement = server.stdout.readline()
             if not announcement:
-                raise CommandError("The server did not start.")
+                raise EpiporeError("The server did not start.")
             print(announcement, end="", flush=True)
             yield server, announcement.split()[-1]
         finally:
@@ -86,7 +89,7 @@ def _run_examples(client: Client, scratch: Path) -> str:
             print(f"\n{name} failed: {error}", flush=True)
             failed.append(name)
     if failed:
-        raise CommandError(f"These examples failed: {', '.join(failed)}.")
+        raise EpiporeError(f"These examples failed: {', '.join(failed)}.")
     first = next(iter(submitted))
     return f"/analyses/{submitted[first]['id']}/tables/{examples[first].table}?limit=3"
 
@@ -100,7 +103,7 @@ def _submit(
     if kind.sample_roles and SAMPLE_SHEET.name in paths:
         params = kind.parameters.model_validate(example.params)
         request = build_request(kind, paths, params, lambda cell: InputFile.from_path(folder / cell))
-        return submit_request(client, request, None)
+        return submit_request(client, request)
     inputs = {role: _file_id(client, source, submitted) for role, source in example.inputs.items()}
     return client.submit(kind.name, inputs, example.params)
 
@@ -116,7 +119,10 @@ def _compare(client: Client, analysis_id: str, example: Example) -> str:
     lines = [[*example.truth[0], *example.shown]]
     for truth in example.truth:
         keys = {key: truth[key] for key in example.keys}
-        row = next(client.rows(analysis_id, example.table, limit=1, **keys), {})
+        page = client.request(
+            "GET", f"/analyses/{analysis_id}/tables/{example.table}", params={**keys, "limit": 1}
+        )
+        row = next(iter(page["rows"]), {})
         lines.append([*map(_cell, truth.values()), *(_cell(row.get(column)) for column in example.shown)])
     return _aligned(lines)
 

@@ -1,9 +1,13 @@
-"""Failures that the command line reports as one sentence."""
+"""Failures that come with one sentence, which names the cause and the remedy."""
 
 
-class CommandError(Exception):
-    """The message names the cause and the remedy."""
+class EpiporeError(Exception):
+    pass
 
 
-class ServerError(CommandError):
-    """The server refused a request, did not answer, or reported a failed analysis."""
+class ServerError(EpiporeError):
+    """A server refused a request, or reported a failed analysis. `status` is None if it gave no answer."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status

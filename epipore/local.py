@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from epipore.errors import CommandError
+from epipore.errors import EpiporeError
 from epipore.progress import progress_bar
 from models.analysis import Kind, Parameters
 from models.job import Device
@@ -20,14 +20,16 @@ from models.request import Request
 from models.steps import Step, cuda_is_available, locate, phases
 
 
-def run_locally(request: Request[Parameters], out: Path, processes: int, device: str) -> None:
+def run_locally(
+    request: Request[Parameters], out: Path, processes: int, device: str, table_format: str
+) -> None:
     """`out` is changed only once the whole result exists."""
     gpu_device = _choose_device(request.kind, device)
     out.mkdir(parents=True, exist_ok=True)
     # Scratch files can be as large as the input, and the system's temporary folder is often small.
     with tempfile.TemporaryDirectory(prefix=".epipore-", dir=out) as scratch:
         result = _run_phases(request, Path(scratch).absolute(), processes, gpu_device)
-        _export(request, result, out)
+        _export(request, result, out, table_format)
 
 
 def _choose_device(kind: Kind, device: str) -> Device:
@@ -36,7 +38,7 @@ def _choose_device(kind: Kind, device: str) -> Device:
     if cuda_is_available():
         return "cuda"
     if device == "cuda":
-        raise CommandError("No CUDA device is usable here; install epipore[gpu] or use --device cpu.")
+        raise EpiporeError("No CUDA device is usable here; install epipore[gpu] or use --device cpu.")
     return "cpu"
 
 
@@ -70,7 +72,7 @@ def _pool(processes: int) -> Iterator[ProcessPoolExecutor]:
     try:
         yield pool
     except BrokenProcessPool:
-        raise CommandError(
+        raise EpiporeError(
             "A process was killed, most likely for lack of memory; use fewer --threads."
         ) from None
     finally:
@@ -79,15 +81,18 @@ def _pool(processes: int) -> Iterator[ProcessPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _export(request: Request[Parameters], result: Path, out: Path) -> None:
+def _export(request: Request[Parameters], result: Path, out: Path, table_format: str) -> None:
     from models.formats.delimited import encode_delimited
     from models.results import read_batches, read_result
 
     files = result / "files"
     for table in request.kind.tables:
-        batches = read_batches(result / "tables" / f"{table.name}.parquet")
-        with (files / f"{table.name}.tsv").open("wb") as stream:
-            stream.writelines(encode_delimited(table.column_names, batches, "tsv"))
+        record = result / "tables" / f"{table.name}.parquet"
+        if table_format == "parquet":
+            record.rename(files / record.name)
+            continue
+        with (files / f"{table.name}.{table_format}").open("wb") as stream:
+            stream.writelines(encode_delimited(table.column_names, read_batches(record), table_format))
     (files / "summary.json").write_text(json.dumps(read_result(result)["summary"], indent=2) + "\n")
 
     outputs = sorted(files.iterdir())
@@ -96,7 +101,7 @@ def _export(request: Request[Parameters], result: Path, out: Path) -> None:
     inputs = _input_paths(request)
     for output in outputs:
         if (out / output.name).resolve() in inputs:
-            raise CommandError(f"The result would overwrite the input {output.name}; choose another --out.")
+            raise EpiporeError(f"The result would overwrite the input {output.name}; choose another --out.")
     for path in stale:
         if path.resolve() not in inputs:
             path.unlink(missing_ok=True)

@@ -24,7 +24,7 @@ from app.store.jobs import has_live_worker
 from app.store.schema import Queue
 from app.store.service import Service
 from app.store.setup import prepare
-from epipore.errors import CommandError
+from epipore.errors import EpiporeError
 from models.steps import cuda_is_available
 
 _WORKER_RESTART_S = 2
@@ -38,15 +38,15 @@ def _service(data_dir: Path | None) -> Iterator[Service]:
         settings = Settings(data_dir=data_dir) if data_dir else Settings()
     except ValidationError as error:
         faults = (f"EPIPORE_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
-        raise CommandError("; ".join(faults)) from None
+        raise EpiporeError("; ".join(faults)) from None
     configure_logs(settings)
     try:
         yield Service(settings)
     except SetupError as error:
-        raise CommandError(str(error)) from None
+        raise EpiporeError(str(error)) from None
     except OperationalError as error:
         cause = str(error.orig).splitlines()[0]
-        raise CommandError(f"The database cannot be opened ({cause}); check EPIPORE_DATABASE_URL.") from None
+        raise EpiporeError(f"The database cannot be opened ({cause}); check EPIPORE_DATABASE_URL.") from None
 
 
 def serve(data_dir: Path | None, host: str, port: int, worker_slots: int) -> None:
@@ -72,7 +72,7 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
-        raise CommandError(
+        raise EpiporeError(
             f"Cannot listen on {host}:{port} ({error}); choose another --port or --host."
         ) from None
 
@@ -80,8 +80,8 @@ def _listen(host: str, port: int) -> socket.socket:
 @contextmanager
 def _worker_process(service: Service, slots: int) -> Iterator[None]:
     """A worker that is started again if it dies, and ends with this process."""
-    command = [sys.executable, "-P", "-m", "epipore", "worker", f"--data-dir={service.folder.root}"]
-    command += [f"--concurrency={slots}", f"--parent={os.getpid()}"]
+    command = [sys.executable, "-P", "-m", "epipore", f"--parent={os.getpid()}", "worker"]
+    command += [f"--data-dir={service.folder.root}", f"--concurrency={slots}"]
     stopping = threading.Event()
 
     def keep_running() -> None:
@@ -109,7 +109,7 @@ def work(data_dir: Path | None, queue: Queue, slots: int) -> None:
     from workers.worker import Worker
 
     if queue == "gpu" and not cuda_is_available():
-        raise CommandError(
+        raise EpiporeError(
             "No CUDA device is usable here; install epipore[gpu], or leave GPU work to CPU workers."
         )
     with _service(data_dir) as service:
@@ -119,7 +119,7 @@ def work(data_dir: Path | None, queue: Queue, slots: int) -> None:
 def check_worker(data_dir: Path | None) -> None:
     with _service(data_dir) as service, service.sessions() as session:
         if not has_live_worker(session, socket.gethostname()):
-            raise CommandError("No worker on this host has reached the database lately; see its log.")
+            raise EpiporeError("No worker on this host has reached the database lately; see its log.")
 
 
 def replace_token(data_dir: Path | None) -> None:
@@ -147,10 +147,10 @@ def restore(data_dir: Path | None, source: Path) -> None:
 def _existing_service(data_dir: Path | None) -> Iterator[Service]:
     with _service(data_dir) as service:
         if not service.folder.work.is_dir():
-            raise CommandError(f"{service.folder.root} is no epipore data folder; check --data-dir.")
+            raise EpiporeError(f"{service.folder.root} is no epipore data folder; check --data-dir.")
         with service.engine.connect() as connection:
             if not is_migrated(connection):
-                raise CommandError(
+                raise EpiporeError(
                     "The database is empty or of an earlier version; run `epipore serve` once."
                 )
         yield service

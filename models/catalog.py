@@ -25,6 +25,7 @@ DECLARATIONS = {
     "kinetics": "models.kinetics.kind:KINETICS",
     "kinetics-compare": "models.kinetics.kind:KINETICS_COMPARE",
     "stability": "models.stability.kind:STABILITY",
+    "molecules": "models.molecules.kind:MOLECULES",
     "count": "models.counting.kind:COUNT",
     "enrichment": "models.enrichment.kind:ENRICHMENT",
     "cohort": "models.aging.kind:COHORT",

@@ -20,6 +20,7 @@ from app.store.result_tables import result_tables
 from app.store.schema import (
     UNFINISHED,
     Analysis,
+    BrowserSession,
     File,
     IdempotencyRecord,
     Link,
@@ -119,6 +120,7 @@ def _delete_each(session: Session, due: Select[T], remove: Callable[[Session, T,
 def forget_expired_records(service: Service) -> None:
     with service.sessions.begin() as session:
         session.execute(delete(Link).where(Link.expires_at < now()))
+        session.execute(delete(BrowserSession).where(BrowserSession.expires_at < now()))
         session.execute(
             delete(IdempotencyRecord).where(IdempotencyRecord.created_at < now() - _IDEMPOTENCY_KEY_LIFE)
         )

@@ -139,8 +139,11 @@ def list_files(
     format: Annotated[Format | None, Query(description="`model` lists the models.")] = None,
     sha256: Name | None = None,
     shared: bool | None = None,
+    outputs: Annotated[bool, Query(description="False leaves out what analyses wrote.")] = True,
 ) -> Page[FileRead]:
     query = (paging.visible(File, project) if project else select(File)).where(caller.sees_file())
+    if not outputs:
+        query = query.where(File.analysis_id.is_(None))
     return paging.page(
         query, FileRead.model_validate, name=name, format=format, sha256=sha256, is_shared=shared
     )

@@ -4,18 +4,21 @@ import asyncio
 import time
 from collections import Counter
 
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.problems import explain
-from app.errors import Refusal, TooLarge, TooMany, Unauthorized
+from app.errors import Forbidden, Refusal, TooLarge, TooMany, Unauthorized
 from app.store.accounts import Caller, digest, find_caller
-from app.store.schema import Token
+from app.store.schema import BrowserSession, Token, now
 from app.store.service import Service
 
 PREFIX = "/api/v1"
+SESSION_COOKIE = "epipore_session"
+_CSRF_HEADER = "X-Epipore-Page"
 MAX_JSON_BYTES = 1 << 20
 MAX_OPEN_REQUESTS_PER_USER = 256
 MAX_BODY_SILENCE_S = 60
@@ -33,7 +36,7 @@ class Gate:
             await self._app(scope, receive, send)
             return
         try:
-            caller = await run_in_threadpool(self._authenticate, Headers(scope=scope))
+            caller = await run_in_threadpool(self._authenticate, Request(scope))
             scope.setdefault("state", {})["caller"] = caller
             self._admit(caller, scope["method"])
         except (Refusal, SQLAlchemyError) as error:
@@ -46,12 +49,9 @@ class Gate:
         finally:
             self._open_requests[caller.id] -= 1
 
-    def _authenticate(self, headers: Headers) -> Caller:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise Unauthorized("The request has no token; send the header Authorization: Bearer TOKEN.")
+    def _authenticate(self, request: Request) -> Caller:
         with self._service.sessions() as session:
-            caller = find_caller(session, Token.sha256 == digest(token.strip()))
+            caller = find_caller(session, _presented_token(request))
         if caller is None:
             raise Unauthorized(
                 "The token is not valid, has expired or was revoked; ask an administrator for one."
@@ -65,11 +65,28 @@ class Gate:
             )
         # A resumable upload's parts come as fast as the network carries them.
         if method not in ("GET", "HEAD", "PATCH"):
-            rate, now = self._service.settings.max_writes_per_s, time.monotonic()
-            paid_until = max(self._writes_paid_until.get(caller.id, now), now)
-            if paid_until > now + _BURST_S:
+            rate, now_s = self._service.settings.max_writes_per_s, time.monotonic()
+            paid_until = max(self._writes_paid_until.get(caller.id, now_s), now_s)
+            if paid_until > now_s + _BURST_S:
                 raise TooMany(f"A user may send {rate:g} changes a second; slow down, or submit a study.")
             self._writes_paid_until[caller.id] = paid_until + 1 / rate
+
+
+def _presented_token(request: Request) -> ColumnElement[bool]:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return Token.sha256 == digest(token.strip())
+    if SESSION_COOKIE not in request.cookies:
+        raise Unauthorized("The request has no token; send the header Authorization: Bearer TOKEN.")
+    # Another origin cannot set this header without a CORS permission, and the server never gives one.
+    if request.method not in ("GET", "HEAD") and _CSRF_HEADER not in request.headers:
+        raise Forbidden(
+            "A change made with a cookie must come from epipore's own pages; use a token instead."
+        )
+    is_live = (BrowserSession.sha256 == digest(request.cookies[SESSION_COOKIE])) & (
+        BrowserSession.expires_at > now()
+    )
+    return Token.id.in_(select(BrowserSession.token_id).where(is_live))
 
 
 def _guarded(receive: Receive, max_bytes: int | None) -> Receive:

@@ -70,6 +70,7 @@ class KindRead(BaseModel):
     params: dict[str, Any] = Field(description="The parameters, as JSON Schema.")
     tables: list[Table]
     files: list[OutputFile]
+    citation: str
 
 
 def _describe(kind: Kind) -> KindRead:
@@ -80,6 +81,7 @@ def _describe(kind: Kind) -> KindRead:
         params=kind.parameters.model_json_schema(),
         tables=list(kind.tables),
         files=list(kind.files),
+        citation=kind.citation,
     )
 
 

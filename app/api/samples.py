@@ -140,7 +140,7 @@ def store_sheet(
     query = _having(select(SampleRecord).filter_by(project_id=project.id), selection.metadata)
     if selection.names is not None:
         query = query.where(SampleRecord.name.in_(selection.names))
-    samples = session.scalars(query.order_by(SampleRecord.name)).all()
+    samples = session.scalars(query.order_by(SampleRecord.created_at)).all()
     if missing := sorted(set(selection.names or ()) - {sample.name for sample in samples}):
         raise Refusal(f"The project has no matching sample '{missing[0]}'; save it first, or leave it out.")
     if not samples:

@@ -27,7 +27,7 @@ router = APIRouter(prefix="/analyses/{id}/tables", tags=["tables"])
 
 MAX_PAGE_ROWS = 10_000
 _DEFAULT_PAGE_ROWS = 1000
-_OPTIONS = ("format", "limit", "cursor", "region")
+_OPTIONS = ("format", "limit", "cursor", "region", "sort")
 _MEDIA_TYPES = {"tsv": "text/tab-separated-values", "csv": "text/csv", "parquet": "application/octet-stream"}
 
 
@@ -56,6 +56,9 @@ def read_table(
     region: Annotated[
         Name | None, Query(description="CHROM, CHROM:POSITION or CHROM:FIRST-LAST, 1-based.")
     ] = None,
+    sort: Annotated[
+        Name | None, Query(description="For pages: a column, or -column for falling order.")
+    ] = None,
 ) -> Response:
     """Any other parameter filters by a column: `called=true`, `level.ge=0.1` (also `gt`, `le`, `lt`, `ne`).
 
@@ -69,12 +72,15 @@ def read_table(
     filters = [(key, value) for key, value in request.query_params.multi_items() if key not in _OPTIONS]
     query = RowQuery.parse(result_tables(analysis.kind)[table], analysis.result_id, region, filters)
     if format == "json":
+        query = query.sorted_by(sort) if sort else query
         rows, following = query.page(service.engine, limit or _DEFAULT_PAGE_ROWS, cursor)
         page = {"rows": [query.named(row) for row in rows], "next": following}
         return Response(to_json(page), media_type="application/json")
 
-    if cursor:
-        raise Refusal(f"format={format} returns every row; leave out `cursor`.")
+    if cursor or sort:
+        raise Refusal(
+            f"format={format} returns every row in the table's order; leave out `cursor` and `sort`."
+        )
     schema = arrow_schema(declared)
     if filters or region:
         batches = _as_batches(query.pages(service.engine, MAX_PAGE_ROWS), schema)

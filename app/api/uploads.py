@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from app.api.common import Caller, CurrentService, Database, Name, Text
+from app.api.common import Caller, CurrentService, Database, Name, Page, Paged, ProjectItemRead, Text
 from app.api.files import BYTES
 from app.api.receiving import checked_name, receive_body
 from app.errors import ChecksumMismatch, Conflict, Malformed, UnsupportedMediaType, UnsupportedVersion
@@ -71,6 +71,21 @@ def create_upload(
     )
     begin_upload(service, upload, upload_length)
     return Response(status_code=201, headers={"Location": f"{request.url.path}/{upload.id}"})
+
+
+class UploadRead(ProjectItemRead):
+    name: str
+    length: int
+    offset: int
+
+
+@router.get("")
+def list_uploads(
+    paging: Paged, caller: Caller, project: Name | None = None, sha256: Name | None = None
+) -> Page[UploadRead]:
+    """The caller's unfinished uploads, so that a client need not remember them."""
+    query = paging.visible(Upload, project).where(Upload.length.is_not(None))
+    return paging.page(query, UploadRead.model_validate, user_id=caller.id, expected_sha256=sha256)
 
 
 def _decode_metadata(header: str) -> dict[str, str]:

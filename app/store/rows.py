@@ -3,12 +3,12 @@
 import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import AllowInfNan, Field, TypeAdapter, ValidationError
-from sqlalchemy import Column, ColumnElement, Engine, Row, Table, literal, or_, select, tuple_
+from sqlalchemy import Column, ColumnElement, Connection, Engine, Row, Table, literal, or_, select, tuple_
 
 from app.errors import Refusal
 from app.store.result_tables import has_positions
@@ -29,6 +29,8 @@ class RowQuery:
     table: Table
     conditions: Sequence[ColumnElement[bool]]
     order: Sequence[Column[Any]]
+    sort: Column[Any] | None = None
+    is_descending: bool = False
 
     @classmethod
     def parse(
@@ -44,22 +46,41 @@ class RowQuery:
             table, conditions + _region_conditions(table, region), [table.c.position, table.c.row_number]
         )
 
+    def sorted_by(self, sort: str) -> "RowQuery":
+        """`column` or `-column`, with empty cells last. No index helps, so each page reads every match."""
+        column = _find_column(self.table, sort.removeprefix("-"))
+        return replace(self, order=[self.table.c.row_number], sort=column, is_descending=sort.startswith("-"))
+
     def page(self, engine: Engine, limit: int, cursor: str | None) -> tuple[list[Sequence[Any]], str | None]:
         """The rows' declared columns, and the cursor of the next page."""
         columns = _declared_columns(self.table)
         query = select(*columns, *(key.label(None) for key in self.order)).where(*self.conditions)
-        if cursor is not None:
-            if not re.fullmatch("_".join([r"-?[0-9]{1,18}"] * len(self.order)), cursor):
-                raise Refusal("The cursor is not one of this query's; pass a page's `next` as it is.")
-            keys = (
-                literal(int(key), column.type)
-                for key, column in zip(cursor.split("_"), self.order, strict=True)
-            )
-            query = query.where(tuple_(*self.order) > tuple_(*keys))
+        if self.sort is not None:
+            query = query.order_by((self.sort.desc() if self.is_descending else self.sort.asc()).nulls_last())
         with engine.connect() as connection:
+            if cursor is not None:
+                query = query.where(self._follows(connection, cursor))
             rows: Sequence[Row[Any]] = connection.execute(query.order_by(*self.order).limit(limit + 1)).all()
         following = "_".join(map(str, rows[limit - 1][len(columns) :])) if len(rows) > limit else None
         return [row[: len(columns)] for row in rows[:limit]], following
+
+    def _follows(self, connection: Connection, cursor: str) -> ColumnElement[bool]:
+        if not re.fullmatch("_".join([r"-?[0-9]{1,18}"] * len(self.order)), cursor):
+            raise Refusal("The cursor is not one of this query's; pass a page's `next` as it is.")
+        keys = [
+            literal(int(key), column.type) for key, column in zip(cursor.split("_"), self.order, strict=True)
+        ]
+        is_later = tuple_(*self.order) > tuple_(*keys)
+        if self.sort is None:
+            return is_later
+        last = connection.scalar(
+            select(self.sort).where(*self.conditions, self.table.c.row_number == keys[0])
+        )
+        if last is None:
+            return self.sort.is_(None) & is_later
+        value = literal(last, self.sort.type)
+        is_beyond = self.sort < value if self.is_descending else self.sort > value
+        return is_beyond | self.sort.is_(None) | ((self.sort == value) & is_later)
 
     def named(self, row: Sequence[Any]) -> dict[str, Any]:
         return dict(zip(self._names, row, strict=True))
@@ -80,16 +101,20 @@ def _declared_columns(table: Table) -> list[Column[Any]]:
     return [column for column in table.columns if not column.primary_key]
 
 
-def _filter_conditions(table: Table, filters: Iterable[tuple[str, str]]) -> Iterator[ColumnElement[bool]]:
+def _find_column(table: Table, name: str) -> Column[Any]:
     columns = {column.name: column for column in _declared_columns(table)}
+    if name not in columns:
+        raise Refusal(f"'{name}' is no column of this table; use one of {', '.join(columns)}.")
+    return columns[name]
+
+
+def _filter_conditions(table: Table, filters: Iterable[tuple[str, str]]) -> Iterator[ColumnElement[bool]]:
     wanted: dict[str, list[Any]] = {}
     for key, text in filters:
         name, dot, comparison = key.partition(".")
-        if name not in columns:
-            raise Refusal(f"'{name}' is no column of this table; filter by {', '.join(columns)}.")
+        column = _find_column(table, name)
         if dot and comparison not in _COMPARISONS:
             raise Refusal(f"'{comparison}' is no comparison; use one of {', '.join(_COMPARISONS)}.")
-        column = columns[name]
         if not dot:
             wanted.setdefault(name, []).append(_parse_value(column, text) if text else None)
         elif comparison == "ne":
@@ -97,7 +122,7 @@ def _filter_conditions(table: Table, filters: Iterable[tuple[str, str]]) -> Iter
         else:
             yield _COMPARISONS[comparison](column, literal(_parse_value(column, text), column.type))
     for name, values in wanted.items():
-        yield or_(*(columns[name] == value for value in values))
+        yield or_(*(table.c[name] == value for value in values))
 
 
 def _parse_value(column: Column[Any], text: str) -> Any:

@@ -111,6 +111,16 @@ class Token(Resource):
     expires_at: Mapped[datetime | None]
 
 
+class BrowserSession(Resource):
+    """A cookie that stands for a token, so that no page ever stores the token itself."""
+
+    __tablename__ = "browser_sessions"
+
+    token_id: Mapped[str] = mapped_column(ForeignKey("tokens.id", ondelete="CASCADE"))
+    sha256: Mapped[str] = mapped_column(unique=True)
+    expires_at: Mapped[datetime]
+
+
 class File(ProjectResource):
     """An upload, a registered path, or an output: a file, or the Parquet record of the table `table_name`.
 

@@ -665,6 +665,10 @@ def upgrade() -> None:
         sa.Column("spike_in_counts", sa.BigInteger(), nullable=True),
         sa.Column("size_factor", sa.Double(), nullable=True),
         sa.Column("pc1", sa.Double(), nullable=True),
+        sa.Column("raw_pc1", sa.Double(), nullable=True),
+        sa.Column("raw_pc2", sa.Double(), nullable=True),
+        sa.Column("normalized_pc1", sa.Double(), nullable=True),
+        sa.Column("normalized_pc2", sa.Double(), nullable=True),
         sa.Column("outlier", sa.Boolean(), nullable=True),
         sa.PrimaryKeyConstraint("result_id", "row_number", name=op.f("enrichment_libraries_pk")),
         postgresql_partition_by="LIST (result_id)",
@@ -1149,6 +1153,182 @@ def upgrade() -> None:
         unique=False,
     )
     op.create_table(
+        "molecules_links",
+        sa.Column("result_id", sa.Integer(), nullable=False),
+        sa.Column("row_number", sa.BigInteger(), nullable=False),
+        sa.Column("test", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("chrom", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("position", sa.BigInteger(), nullable=True),
+        sa.Column("strand", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("mark", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("gene_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("isoform_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("other_position", sa.BigInteger(), nullable=True),
+        sa.Column("other_mark", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("molecules", sa.BigInteger(), nullable=True),
+        sa.Column("fraction_with", sa.Double(), nullable=True),
+        sa.Column("fraction_without", sa.Double(), nullable=True),
+        sa.Column("difference", sa.Double(), nullable=True),
+        sa.Column("low", sa.Double(), nullable=True),
+        sa.Column("high", sa.Double(), nullable=True),
+        sa.Column("artefact", sa.Double(), nullable=True),
+        sa.Column("p_value", sa.Double(), nullable=True),
+        sa.Column("fdr", sa.Double(), nullable=True),
+        sa.Column("called", sa.Boolean(), nullable=True),
+        sa.PrimaryKeyConstraint("result_id", "row_number", name=op.f("molecules_links_pk")),
+        postgresql_partition_by="LIST (result_id)",
+        sqlite_with_rowid=False,
+    )
+    op.create_index(
+        "molecules_links_by_gene_id",
+        "molecules_links",
+        ["gene_id", "result_id", "row_number"],
+        unique=False,
+        postgresql_where=sa.text("gene_id IS NOT NULL"),
+        sqlite_where=sa.text("gene_id IS NOT NULL"),
+    )
+    op.create_index(
+        "molecules_links_by_position",
+        "molecules_links",
+        ["result_id", "chrom", "position", "row_number"],
+        unique=False,
+    )
+    op.create_table(
+        "molecules_marks",
+        sa.Column("result_id", sa.Integer(), nullable=False),
+        sa.Column("row_number", sa.BigInteger(), nullable=False),
+        sa.Column("read_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("chrom", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("position", sa.BigInteger(), nullable=True),
+        sa.Column("strand", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("mark", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("probability", sa.Double(), nullable=True),
+        sa.Column("gene_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("isoform_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("new_probability", sa.Double(), nullable=True),
+        sa.Column("tail_length", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("result_id", "row_number", name=op.f("molecules_marks_pk")),
+        postgresql_partition_by="LIST (result_id)",
+        sqlite_with_rowid=False,
+    )
+    op.create_index(
+        "molecules_marks_by_position",
+        "molecules_marks",
+        ["result_id", "chrom", "position", "row_number"],
+        unique=False,
+    )
+    op.create_index(
+        "molecules_marks_by_read", "molecules_marks", ["read_id", "result_id", "row_number"], unique=False
+    )
+    op.create_table(
+        "molecules_molecules",
+        sa.Column("result_id", sa.Integer(), nullable=False),
+        sa.Column("row_number", sa.BigInteger(), nullable=False),
+        sa.Column("read_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("gene_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("isoform_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("assignment", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("isoform_probability", sa.Double(), nullable=True),
+        sa.Column("new_probability", sa.Double(), nullable=True),
+        sa.Column("tail_length", sa.Double(), nullable=True),
+        sa.Column("read_quality", sa.Double(), nullable=True),
+        sa.Column("chrom", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("position", sa.BigInteger(), nullable=True),
+        sa.Column("end", sa.BigInteger(), nullable=True),
+        sa.Column("strand", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("edit_sites", sa.BigInteger(), nullable=True),
+        sa.Column("edits", sa.Double(), nullable=True),
+        sa.Column("psi_sites", sa.BigInteger(), nullable=True),
+        sa.Column("psi", sa.Double(), nullable=True),
+        sa.Column("dorado_sites", sa.BigInteger(), nullable=True),
+        sa.Column("dorado_marks", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("result_id", "row_number", name=op.f("molecules_molecules_pk")),
+        postgresql_partition_by="LIST (result_id)",
+        sqlite_with_rowid=False,
+    )
+    op.create_index(
+        "molecules_molecules_by_position",
+        "molecules_molecules",
+        ["result_id", "chrom", "position", "row_number"],
+        unique=False,
+    )
+    op.create_index(
+        "molecules_molecules_by_read",
+        "molecules_molecules",
+        ["read_id", "result_id", "row_number"],
+        unique=False,
+    )
+    op.create_table(
+        "molecules_sites",
+        sa.Column("result_id", sa.Integer(), nullable=False),
+        sa.Column("row_number", sa.BigInteger(), nullable=False),
+        sa.Column("chrom", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("position", sa.BigInteger(), nullable=True),
+        sa.Column("strand", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("mark", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("gene_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("molecules", sa.BigInteger(), nullable=True),
+        sa.Column("fraction", sa.Double(), nullable=True),
+        sa.Column("reliability", sa.Double(), nullable=True),
+        sa.Column("testable", sa.Boolean(), nullable=True),
+        sa.PrimaryKeyConstraint("result_id", "row_number", name=op.f("molecules_sites_pk")),
+        postgresql_partition_by="LIST (result_id)",
+        sqlite_with_rowid=False,
+    )
+    op.create_index(
+        "molecules_sites_by_gene_id",
+        "molecules_sites",
+        ["gene_id", "result_id", "row_number"],
+        unique=False,
+        postgresql_where=sa.text("gene_id IS NOT NULL"),
+        sqlite_where=sa.text("gene_id IS NOT NULL"),
+    )
+    op.create_index(
+        "molecules_sites_by_position",
+        "molecules_sites",
+        ["result_id", "chrom", "position", "row_number"],
+        unique=False,
+    )
+    op.create_table(
+        "molecules_tail_links",
+        sa.Column("result_id", sa.Integer(), nullable=False),
+        sa.Column("row_number", sa.BigInteger(), nullable=False),
+        sa.Column("test", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("chrom", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("position", sa.BigInteger(), nullable=True),
+        sa.Column("strand", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("mark", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("gene_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("isoform_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("molecules", sa.BigInteger(), nullable=True),
+        sa.Column("tail_with", sa.Double(), nullable=True),
+        sa.Column("tail_without", sa.Double(), nullable=True),
+        sa.Column("log2_ratio", sa.Double(), nullable=True),
+        sa.Column("low", sa.Double(), nullable=True),
+        sa.Column("high", sa.Double(), nullable=True),
+        sa.Column("artefact", sa.Double(), nullable=True),
+        sa.Column("p_value", sa.Double(), nullable=True),
+        sa.Column("fdr", sa.Double(), nullable=True),
+        sa.Column("called", sa.Boolean(), nullable=True),
+        sa.PrimaryKeyConstraint("result_id", "row_number", name=op.f("molecules_tail_links_pk")),
+        postgresql_partition_by="LIST (result_id)",
+        sqlite_with_rowid=False,
+    )
+    op.create_index(
+        "molecules_tail_links_by_gene_id",
+        "molecules_tail_links",
+        ["gene_id", "result_id", "row_number"],
+        unique=False,
+        postgresql_where=sa.text("gene_id IS NOT NULL"),
+        sqlite_where=sa.text("gene_id IS NOT NULL"),
+    )
+    op.create_index(
+        "molecules_tail_links_by_position",
+        "molecules_tail_links",
+        ["result_id", "chrom", "position", "row_number"],
+        unique=False,
+    )
+    op.create_table(
         "polya_reads",
         sa.Column("result_id", sa.Integer(), nullable=False),
         sa.Column("row_number", sa.BigInteger(), nullable=False),
@@ -1470,7 +1650,7 @@ def upgrade() -> None:
         sa.Column("feature_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
         sa.Column("gene_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
         sa.Column("stable", sa.Boolean(), nullable=True),
-        sa.Column("probability", sa.Double(), nullable=True),
+        sa.Column("predicted_rank", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("result_id", "row_number", name=op.f("stability_predictions_pk")),
         postgresql_partition_by="LIST (result_id)",
         sqlite_with_rowid=False,
@@ -1655,6 +1835,19 @@ def upgrade() -> None:
     op.create_index(op.f("analyses_by_result_id"), "analyses", ["result_id"], unique=False)
     op.create_index(op.f("analyses_by_status_user_id"), "analyses", ["status", "user_id"], unique=False)
     op.create_index(op.f("analyses_by_study_id"), "analyses", ["study_id"], unique=False)
+    op.create_table(
+        "browser_sessions",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("token_id", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["token_id"], ["tokens.id"], name=op.f("browser_sessions_token_id_fk"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("browser_sessions_pk")),
+        sa.UniqueConstraint("sha256", name=op.f("browser_sessions_sha256_unique")),
+    )
     op.create_table(
         "deliveries",
         sa.Column("id", sa.Text(), nullable=False),

@@ -20,8 +20,8 @@ OPEN_TO_USERS = {
     "GET /metrics",
     "OPTIONS /uploads",
 }
-OWN_THINGS = {"GET /projects", "GET /tokens"}
-VIEWERS_WRITE = {"POST /files/{id}/links"}
+OWN_THINGS = {"POST /session", "DELETE /session", "GET /projects", "GET /tokens"}
+VIEWERS_WRITE = {"POST /session", "DELETE /session", "POST /files/{id}/links"}
 VIEWERS_CANNOT_READ = {"GET /users", "GET /webhooks", "GET /webhooks/{id}/deliveries", "HEAD /uploads/{id}"}
 
 

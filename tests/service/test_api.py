@@ -187,6 +187,18 @@ class TestTables:
         plus = lab.http.get(f"/analyses/{analysis['id']}/tables/sites?strand=+&limit=10000").json()["rows"]
         assert plus == [row for row in sites if row["strand"] == "+"]
 
+    @pytest.mark.parametrize("sort", ["depth", "-level", "called", "-gene_id", "context"])
+    def test_sorted_pages_hold_every_row_once(self, lab, analysis, sites, sort):
+        column = sort.removeprefix("-")
+        filled = sorted(
+            (row for row in sites if row[column] is not None),
+            key=lambda row: row[column],
+            reverse=sort[0] == "-",
+        )
+        assert lab.rows(analysis["id"], "sites", sort=sort, limit=61) == filled + [
+            row for row in sites if row[column] is None
+        ]
+
     def test_a_read_is_found_by_its_id(self, lab, analysis):
         reads = lab.rows(analysis["id"], "reads")
         wanted = [reads[0]["read_id"], reads[-1]["read_id"]]

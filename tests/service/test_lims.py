@@ -134,7 +134,7 @@ def test_saved_samples_make_a_batch_and_its_summaries(lab, project):
         if not page["next"]:
             break
         query["cursor"] = page["next"]
-    assert [match["row"] for match in found] == [{**site, "sample": name} for name in ("=LIMS/2", "LIMS/1")]
+    assert [match["row"] for match in found] == [{**site, "sample": name} for name in ("LIMS/1", "=LIMS/2")]
 
 
 def test_the_feed_skips_nothing_while_writers_race(lab, project):
