@@ -94,9 +94,10 @@ def main():
         report("  against featureCounts", peer.cpu_s / usage.cpu_s, "times as fast")
         report("  peak memory", usage.peak_mb, "MB")
 
-        htseq = measure(["htseq-count", "-s", "no", "-r", "pos", folder / "sorted.bam", gtf])
-        ratio = htseq.cpu_s / _run(folder / "sorted.bam", gtf, folder)[0].cpu_s
-        report(f"count against HTSeq on {DISTINCT_PAIRS:,} pairs", ratio, "times as fast", at_least=2)
+        for pairs, path in ((DISTINCT_PAIRS, folder / "sorted.bam"), (DISTINCT_PAIRS * COPIES, bam)):
+            htseq = measure(["htseq-count", "-s", "no", "-r", "pos", path, gtf])
+            ratio = htseq.cpu_s / _run(path, gtf, folder)[0].cpu_s
+            report(f"count against HTSeq on {pairs:,} pairs", ratio, "times as fast", at_least=2)
 
 
 if __name__ == "__main__":

@@ -81,7 +81,7 @@ def _normalize_and_call(
     else:
         # RUVse takes its factors from all that varies within an assay, and that includes age.
         listed = [Procedure("DESeq", "RUVg" if k else None, k) for k in range(params.ruv_factors + 1)]
-        ranking = rank_procedures(scalings, Judge(experiment.libraries, sets, params), listed)
+        ranking = rank_procedures(scalings, Judge(experiment, sets, params), listed)
         procedure = select(ranking, scalings, splits=()).procedure
     scaled, unwanted = scalings.require(procedure)
     calls = call_genes(experiment, scaled.sizes, unwanted.factors, params)

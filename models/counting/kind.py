@@ -105,6 +105,6 @@ COUNT = Kind(
     "exons it overlapped, and a gene overlapped by both reads was preferred. Multimapping and ambiguous "
     "fragments were left out. Saturation was the expected number of genes with more than {detection_count} "
     "fragments in random subsets of each library.",
-    citation="Liao Y., Smyth G. K. and Shi W. (2014). featureCounts: an efficient general purpose program for "
-    "assigning sequence reads to genomic features. Bioinformatics.",
+    citation="Liao Y., Smyth G. K. and Shi W. (2014). featureCounts: an efficient general purpose program "
+    "for assigning sequence reads to genomic features. Bioinformatics.",
 )

@@ -94,7 +94,7 @@ def _adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:
 def sweep_anchors(scalings: Scalings, judge: Judge, selected: Procedure, sizes: Sequence[int]) -> list[Row]:
     """Of the selected procedure or, if that has no factors, of RUVg with one."""
     procedure = selected if selected.variant else Procedure("DESeq", "RUVg", 1)
-    order, libraries = judge.sets.anchor_order, judge.libraries
+    order, libraries = judge.sets.anchor_order, judge.experiment.libraries
     if not len(order) or not scalings.apply(procedure):
         return []
     genes = scalings.normalizer(procedure.scaling).genes

@@ -1,30 +1,35 @@
 """The eight metrics of a normalization, and their mean rank (after scone, Cole et al. 2019)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from models.enrichment.clustering import components, distances, medoid_clusters, silhouette
+from models.enrichment.experiment import Experiment
 from models.enrichment.gene_sets import GeneSets
 from models.enrichment.kind import METRICS, NormalizationParameters
-from models.enrichment.libraries import Libraries
 from models.enrichment.normalize import Scaled, Unwanted
 from models.stats.negative_binomial import gene_blocks
 
 METRIC_NAMES = [column.name for column in METRICS]
-_BLOCK_CELLS = 1 << 15
+_BLOCK_CELLS = 1 << 16
 _HIGH_IS_GOOD = np.array([1, 1, -1, 1, -1, -1, 1, -1])
 
 
 @dataclass(frozen=True)
 class Judge:
-    libraries: Libraries
+    experiment: Experiment
     sets: GeneSets
     params: NormalizationParameters
 
+    @cached_property
+    def _scratch(self) -> np.ndarray:
+        return np.empty(self.experiment.sample.counts.shape)
+
     def metrics(self, scaled: Scaled, unwanted: Unwanted) -> np.ndarray:
         """In the order of `METRIC_NAMES`."""
-        libraries, count = self.libraries, len(self.libraries)
+        libraries, count = self.experiment.libraries, len(scaled.counts)
         grams, relative = self._grams_and_relative_logs(scaled, unwanted)
         pcs = min(self.params.pcs, count - 1)
         (vectors, values), (positive, _), (negative, _) = (components(gram, pcs) for gram in grams)
@@ -44,8 +49,8 @@ class Judge:
 
     def _grams_and_relative_logs(self, scaled: Scaled, unwanted: Unwanted) -> tuple[np.ndarray, np.ndarray]:
         """ZZ' of the standardized logs for all genes and each evaluation set, and logs less gene medians."""
-        count = len(self.libraries)
-        grams, relative, filled = np.zeros((3, count, count)), np.empty(scaled.counts.shape), 0
+        count = len(scaled.counts)
+        grams, relative, filled = np.zeros((3, count, count)), self._scratch, 0
         chosen = np.zeros((2, scaled.counts.shape[1]), bool)
         chosen[0, self.sets.positive] = chosen[1, self.sets.negative] = True
         evaluated: tuple[list[np.ndarray], ...] = ([], [])

@@ -37,7 +37,9 @@ class Scaled:
 
     @cached_property
     def logs(self) -> np.ndarray:
-        return np.log2(self.counts / self.divisors[:, None] + 1)
+        logs = self.counts / self.divisors[:, None]
+        logs += 1
+        return np.log2(logs, out=logs)
 
     @cached_property
     def gram(self) -> np.ndarray:

@@ -36,7 +36,7 @@ def run(job: EnrichmentJob) -> None:
     experiment, unused_columns = _load(job)
     libraries = experiment.libraries
     sets = choose_gene_sets(experiment, job.params, job.optional_file(GENE_SETS.name))
-    scalings, judge = Scalings(experiment, sets.anchor), Judge(libraries, sets, job.params)
+    scalings, judge = Scalings(experiment, sets.anchor), Judge(experiment, sets, job.params)
     splits = draw_splits(libraries.conditions, job.params.null_splits, job.params.seed)
     ranking, selected = _choose(job, scalings, judge, splits)
     procedure = selected.procedure
@@ -100,7 +100,9 @@ def _load(job: EnrichmentJob) -> tuple[Experiment, list[str]]:
 def _choose(
     job: EnrichmentJob, scalings: Scalings, judge: Judge, splits: Sequence[np.ndarray]
 ) -> tuple[list[Candidate], Candidate]:
-    ranking = rank_procedures(scalings, judge, list_procedures(judge.libraries, job.params.ruv_factors))
+    ranking = rank_procedures(
+        scalings, judge, list_procedures(judge.experiment.libraries, job.params.ruv_factors)
+    )
     if not job.params.procedure:
         return ranking, select(ranking, scalings, splits)
     named = parse_procedure(job.params.procedure)

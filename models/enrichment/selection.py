@@ -37,7 +37,7 @@ def assess(scalings: Scalings, judge: Judge, procedure: Procedure) -> Candidate 
     applied = scalings.apply(procedure)
     if applied is None:
         return None
-    libraries, factors = judge.libraries, applied[1].factors
+    libraries, factors = judge.experiment.libraries, applied[1].factors
     testable = is_testable(design_matrix(libraries.conditions, factors))
     return Candidate(procedure, judge.metrics(*applied), explained(libraries.assays, factors), testable)
 

@@ -1,5 +1,7 @@
 """Negative binomial dispersions by weighted empirical Bayes (McCarthy, Chen and Smyth 2012)."""
 
+from functools import reduce
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,8 @@ GRID = 0.1 * 2.0**_STEPS
 _START = 9  # the grid's 0.05, where the walk along it begins
 _MIN_TOTAL = 5
 _NO_COUNT = 1e-4
-_CLOSE = 0.01  # in log mean
+_MAX_DIRECT_COUNT = 1 << 16
+_CLOSE = 0.02  # in log mean
 
 
 class Dispersions(NamedTuple):
@@ -116,13 +119,18 @@ def _scoring_step(
 
 def _gamma_terms(counts: np.ndarray) -> np.ndarray:
     """The terms of the likelihood that no mean enters. Counts repeat, so each value is worked out once."""
-    distinct = np.unique(counts)[:, None]
-    table = gammaln(distinct + 1 / GRID) - gammaln(1 / GRID) + distinct * np.log(GRID)
-    terms = np.zeros((counts.shape[1], len(GRID)))
-    for library in counts:
-        own, places = np.unique(library, return_inverse=True)
-        terms += table.take(distinct[:, 0].searchsorted(own)[places], 0)
-    return np.ascontiguousarray(terms.T)
+    distinct = np.unique(counts)
+    table = gammaln(distinct[:, None] + 1 / GRID) - gammaln(1 / GRID) + np.outer(distinct, np.log(GRID))
+    # Most counts are small whole numbers, which find their row without a search.
+    row_of = distinct.searchsorted(np.arange(min(distinct[-1], _MAX_DIRECT_COUNT) + 1).clip(max=distinct[-1]))
+    terms = np.empty((len(GRID), counts.shape[1]))
+    for genes in gene_blocks(counts):
+        block = counts[:, genes]
+        rows = row_of.take(block.astype(int), mode="clip")
+        others = distinct[rows] != block
+        rows[others] = distinct.searchsorted(block[others])
+        terms[:, genes] = reduce(iadd, (table.take(library, 0) for library in rows)).T
+    return terms
 
 
 def best_dispersion(likelihoods: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import chdtrc, xlogy
+from scipy.special import chdtrc
 
 _BLOCK_CELLS = 1 << 18  # enough to hide the cost of each call, and still in the processor's cache
 _MAX_STEPS = 100
@@ -151,9 +151,10 @@ class CountModel:
 
     @property
     def deviance(self) -> np.ndarray:
-        counts = self.counts
-        best = xlogy(counts, counts) - (counts + 1 / self.dispersions) * np.log1p(self.dispersions * counts)
-        return np.maximum(2 * (best.sum(0) - self._log_likelihood), 0)
+        size, best = 1 / self.dispersions, np.zeros(len(self.dispersions))
+        for counts in self.counts:
+            best += counts * np.log(counts + 1e-300) - (counts + size) * np.log1p(self.dispersions * counts)
+        return np.maximum(2 * (best - self._log_likelihood), 0)
 
     def test(self, contrast: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The likelihood ratio and p-value of each gene, for the hypothesis that every contrast is 0."""

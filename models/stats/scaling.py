@@ -4,8 +4,6 @@ from typing import Literal
 
 import numpy as np
 
-from models.stats.ranks import average_ranks
-
 Scaling = Literal["TC", "UQ", "TMM", "DESeq", "PoissonSeq"]
 
 
@@ -64,8 +62,14 @@ def _trimmed_log_ratio(library: np.ndarray, reference: np.ndarray) -> float:
 
 
 def _inside(values: np.ndarray, trim: float) -> np.ndarray:
-    cut, ranks = np.floor(len(values) * trim), average_ranks(values)
-    return (ranks >= cut + 1) & (ranks <= len(values) - cut)
+    """Tied values stay or go together, by their mean rank."""
+    if not len(values):
+        return np.zeros(0, bool)
+    ordered, cut = np.sort(values), int(len(values) * trim)
+    low, high = bounds = ordered[[cut, -cut - 1]]
+    low_rank, high_rank = (ordered.searchsorted(bounds) + ordered.searchsorted(bounds, "right") + 1) / 2
+    above = values >= low if low_rank >= cut + 1 else values > low
+    return above & (values <= high if high_rank <= len(values) - cut else values < high)
 
 
 def _poisson(counts: np.ndarray) -> np.ndarray:
