@@ -4,12 +4,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 import pysam
 
 from benchmarks.measure import DATA, EPIPORE, measure, report
-from benchmarks.psi_data import ecoli_pair, psi_positions, yeast_pileups_as_reads
-from models.simulate.reads import random_sequence, simulate_read, write_bam, write_fasta
+from benchmarks.psi_data import ECOLI_CONTIG, ecoli_pair, psi_positions, yeast_pileups_as_reads
+from models.simulate.reads import write_fasta
 from tests.in_process import analyse
 
 
@@ -29,31 +28,33 @@ def accuracy(scratch: Path) -> None:
         report(f"{name}: calls", len(called), at_most=most)
 
 
-def simulated_run(folder: Path, genes: int, copies: int) -> tuple[Path, Path]:
-    """1,000-base reads, ten a gene, each written `copies` times."""
-    rng = np.random.default_rng(0)
-    contigs = {f"gene{number}": random_sequence(rng, 1200) for number in range(genes)}
-    reads = [
-        simulate_read(rng, f"{name}-{number}", name, sequence, [(start, start + 1000)])
-        for name, sequence in contigs.items()
-        for number, start in enumerate(rng.integers(200, size=10).tolist())
-    ]
-    few = write_bam(folder / "few.bam", contigs, reads)
-    with (
-        pysam.AlignmentFile(str(few)) as source,
-        pysam.AlignmentFile(str(folder / "run.bam"), "wb", source) as bam,
-    ):
-        for record in source:
-            for copy in range(copies):
-                record.query_name = f"{record.query_name.partition('.')[0]}.{copy}"
-                record.query_qualities = rng.permutation(record.query_qualities)  # or the file would shrink
+def constructed_run(folder: Path, depths: np.ndarray) -> tuple[Path, Path]:
+    """Real IVT reads of 23S, laid on one copy of the gene for each of `depths`, a count of reads."""
+    pair, rng = ecoli_pair(DATA), np.random.default_rng(0)
+    sequence = next(pysam.FastxFile(str(pair["reference"]))).sequence
+    contigs = dict.fromkeys((f"gene{number}" for number in range(len(depths))), sequence)
+    header = pysam.AlignmentHeader.from_references(list(contigs), [len(sequence)] * len(contigs))
+    with pysam.AlignmentFile(str(pair["control"])) as source:
+        lines = [record.to_string().replace(ECOLI_CONTIG, "gene0") for record in source if not record.flag]
+    records = [pysam.AlignedSegment.fromstring(line, header) for line in lines]
+    with pysam.AlignmentFile(str(folder / "run.bam"), "wb", header=header) as bam:
+        for gene, depth in enumerate(depths):
+            for number, index in enumerate(np.sort(rng.integers(len(records), size=depth))):
+                record = records[index]
+                record.query_name, record.reference_id = f"{gene}-{number}", gene
+                record.query_qualities = rng.permutation(record.query_qualities).tobytes()  # as hard to pack
                 bam.write(record)
     return folder / "run.bam", write_fasta(folder / "genes.fa", contigs)
 
 
 def speed(scratch: Path) -> None:
-    for genes, copies in ((200, 100), (5000, 2)):
-        bam, fasta = simulated_run(scratch, genes, copies)
+    expressed = np.random.default_rng(0).lognormal(np.log(10), 2, 5000).astype(int)
+    for name, depths in (
+        ("100 deep genes", np.full(100, 4000)),
+        ("5,000 genes of log-normal depth", expressed),
+        ("5,000 genes of 25 reads", np.full(5000, 25)),
+    ):
+        bam, fasta = constructed_run(scratch, depths)
         pysam.faidx(str(fasta))
         command = [
             *EPIPORE,
@@ -65,10 +66,9 @@ def speed(scratch: Path) -> None:
         ]
         own = measure([*command, f"--out={scratch / 'out'}"], repeats=2)
         peer = measure(["samtools", "mpileup", "-B", "-Q0", "-d0", "-f", fasta, bam])
-        name = f"Simulated, {10 * genes * copies:,} reads at depth {10 * copies}"
+        name = f"{name}, {depths.sum():,} reads"
         report(f"{name}: psi-detect", own.cpu_s, f"CPU s, {own.peak_mb:.0f} MB")
-        report(f"{name}: times as fast as samtools mpileup", peer.cpu_s / own.cpu_s, at_least=1)
-        report(f"{name}: false calls", pl.read_csv(scratch / "out/sites.tsv", separator="\t")["called"].sum())
+        report(f"{name}: × samtools mpileup -B", peer.cpu_s / own.cpu_s, at_least=1)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,7 @@ LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)
 
 
 def accuracy(folder: Path) -> None:
-    """Half the ψ reads show C, and a tenth of the other calls are wrong."""
+    """Half the ψ reads show C, and a tenth of the other calls are wrong. Shares are exact."""
     sequence = random_sequence(np.random.default_rng(0), 8000)
     places = [at for at, base in enumerate(sequence) if base == "T"][10::20]
     sites = [Site(at, PSI, LEVELS[number % len(LEVELS)], 0.5) for number, at in enumerate(places)]
@@ -37,11 +36,6 @@ def accuracy(folder: Path) -> None:
         hard = rows["modified_reads"] / (rows["reads"] - rows["miscalled_reads"])
         report(f"{name}: mean error", 100 * (rows["occupancy"] - rows["truth"]).abs().mean(), "points")
         report(f"{name}: mean error of hard calls", 100 * (hard - rows["truth"]).abs().mean(), "points")
-        report(
-            f"{name}: coverage of the 95% interval",
-            100 * rows["truth"].is_between(rows["low"], rows["high"]).mean(),
-            "%",
-        )
         report(
             f"{name}: false calls among {len(listed) - len(rows):,} sites",
             listed["called"].sum() - rows["called"].sum(),
@@ -67,16 +61,19 @@ def simulated_run(folder: Path, genes: int, depth: int) -> tuple[Path, Path]:
 
 
 def count_with_pysam(bam: str) -> None:
-    """The least that a script must do: hard calls by site, with no interval, control or output."""
-    counts = Counter()
-    for record in pysam.AlignmentFile(bam):
-        positions = record.get_reference_positions(full_length=True)
-        for (_, _, code), calls in record.modified_bases.items():
-            counts.update((record.reference_id, positions[at], code) for at, value in calls if value >= 128)
+    """The least that a script must do: coverage and hard calls by site, with no interval or output."""
+    with pysam.AlignmentFile(bam) as records:
+        counts = [np.zeros((2, length + 1), np.int32) for length in records.lengths]
+        for record in records:
+            positions = np.array([-1 if at is None else at for at in record.get_reference_positions(True)])
+            covered, modified = counts[record.reference_id]
+            covered[positions] += 1
+            for calls in record.modified_bases.values():
+                modified[positions[[at for at, value in calls if value >= 128]]] += 1
 
 
 def speed(folder: Path) -> None:
-    for genes, depth in ((400, 500), (5000, 20)):
+    for genes, depth in ((200, 500), (2500, 20)):
         bam, fasta = simulated_run(folder, genes, depth)
         command = [
             *EPIPORE,

@@ -40,7 +40,7 @@ class DetectParameters(Parameters):
 
 SITES = Table(
     "sites",
-    "Every reference U with enough reads: a row per sample and site.",
+    "A row per sample and reference U that is deep enough to call, or else has a read that shows C.",
     (
         SAMPLE,
         CONDITION,

@@ -83,7 +83,7 @@ def _test_sample(job: Job[DetectParameters], inputs: Inputs, sample: Sample) -> 
     mismatch_test = MismatchTest(
         job.params, rates, np.sum([part.pooled() for part in unmodified() if is_paper], axis=0)
     )
-    candidates, tests, listed = [], 0, 0
+    candidates, tests = [], 0
     for number, folder in enumerate(folders):
         sites, control = _with_control(job, folder, sample)
         tested = mismatch_test.run(_mismatches(sites), control)
@@ -94,7 +94,6 @@ def _test_sample(job: Job[DetectParameters], inputs: Inputs, sample: Sample) -> 
         np.save(job.folder / f"{number}.npy", np.array(tested))
         candidates.append(tested.p_value[tested.callable])
         tests += int(np.sum(_mismatches(sites).depth >= job.params.min_called_depth))
-        listed += len(sites)
     fdr, called = mismatch_test.call(np.concatenate(candidates), tests)
     borders = np.cumsum([0, *map(len, candidates)])
     for number, folder in enumerate(folders):
@@ -104,7 +103,6 @@ def _test_sample(job: Job[DetectParameters], inputs: Inputs, sample: Sample) -> 
         _write(job, inputs, sample, *_with_control(job, folder, sample), tested, fdr[own], called[own])
     background = "control" if controls else "sample"
     return {
-        "sites_listed": listed,
         "sites_tested": tests,
         "sites_called": called.sum(),
         "background": background,
@@ -136,7 +134,9 @@ def _write(
     }
     if control:
         columns |= {"control_depth": control.depth, "control_mismatch": control.rate}
-    rows = place_columns(sites, inputs.reference).hstack(pl.DataFrame(columns))
+    # Most of a transcriptome's sites are too shallow to call, and without a C they say nothing.
+    is_listed = (own.c_reads > 0) | (own.depth >= job.params.min_called_depth)
+    rows = place_columns(sites, inputs.reference).hstack(pl.DataFrame(columns)).filter(is_listed)
     rows = rows.with_columns(
         sample=pl.lit(sample.name),
         condition=pl.lit(sample.condition, pl.String),
