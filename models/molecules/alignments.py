@@ -1,7 +1,6 @@
 """From the alignments: each read's span and quality, and Dorado's calls at the listed sites."""
 
 import json
-from collections import Counter
 
 import numpy as np
 import polars as pl
@@ -9,6 +8,7 @@ import polars as pl
 from models.formats.inputs import RegionShard, alignment_files, job_reference, open_inputs
 from models.formats.modification_declarations import MODIFICATIONS
 from models.modifications.tags import BIN_BORDERS, CallCounter
+from models.molecules.design import TAGS_FILE
 from models.molecules.gather import DORADO, SPANS, MoleculeJob, gather
 from models.molecules.kind import MODIFICATIONS as SITE_LIST
 from models.molecules.kind import MODIFIED_SITES
@@ -18,8 +18,6 @@ from models.pileup.columns import CALLS, NO_QUALITY, REVERSE_FLAG, measure_exten
 from models.pileup.sites import find_keys, site_keys
 from models.pileup.stream import Batch, Pileup
 from models.sites.placing import ContigFinder
-
-TAGS_FILE = "tags.json"
 
 _SITES_FILE = "sites.parquet"
 _STRANDS = pl.Series(["+", "-"])
@@ -72,7 +70,7 @@ def read_alignments(job: MoleculeJob, shard: RegionShard) -> None:
     )
     gather(job, DORADO, 0, bams[0].name, rebatched(map(calls_of, batches)))
     gather(job, SPANS, 0, bams[0].name, rebatched(spans))
-    (job.folder / TAGS_FILE).write_text(json.dumps(Counter(counter.fates)))
+    (job.folder / TAGS_FILE).write_text(json.dumps(counter.fates))
 
 
 def _spans(batch: Batch, read_ids: pl.Series, names: pl.Series) -> pl.DataFrame:

@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 
 # However sure its calls claim to be, a basecaller errs about this often.
-LEAST_NOISE = 0.02
+_LEAST_NOISE = 0.02
 # The part of the variance of log tail lengths that is taken to be measurement.
 _TAIL_NOISE_SHARE = 0.1
 # An artefact of 1% of the molecules stands for a correlation of 3% between the errors of two traits.
 _QUALITY_WEIGHT = 3
 # A sum of squares to which a molecule that is surely in the minority adds about 1.
-_MIN_CONTRAST = 1.5
+MIN_CONTRAST = 1.5
 _MIN_FREEDOM = 8
 
 
@@ -87,12 +87,12 @@ def associate(
 
         doubt = tests.mean(trait * (1 - trait))
         trait_variance = sxx / tests.sizes + doubt
-        trait_noise = np.maximum(trait_variance * doubt * tests.sizes / sxx, LEAST_NOISE) * trait_has_errors
+        trait_noise = np.maximum(trait_variance * doubt * tests.sizes / sxx, _LEAST_NOISE) * trait_has_errors
         mean = tests.mean(outcome)
         if "reliability" in rows:
             reliability = rows["reliability"].to_numpy()[tests.starts]
             noise_share, contrast = 1 - reliability, np.minimum(sxx, syy * reliability**2)
-            outcome_noise = np.maximum(noise_share * syy / tests.sizes, LEAST_NOISE)
+            outcome_noise = np.maximum(noise_share * syy / tests.sizes, _LEAST_NOISE)
         else:
             noise_share, contrast = _TAIL_NOISE_SHARE, sxx * (syy > 1e-9)
             outcome_noise = noise_share * syy / tests.sizes
@@ -107,7 +107,7 @@ def associate(
             "leverage": np.hypot(by_quality, float(trait_causes_miscalls)),
             "reach": np.sqrt((1 - noise_share) * syy / tests.sizes / trait_variance),
         }
-    is_telling = (tests.sizes >= min_molecules) & (freedom >= _MIN_FREEDOM) & (contrast >= _MIN_CONTRAST)
+    is_telling = (tests.sizes >= min_molecules) & (freedom >= _MIN_FREEDOM) & (contrast >= MIN_CONTRAST)
     return rows.select(keys)[tests.starts].hstack(pl.DataFrame(found)).filter(is_telling & (variance > 0))
 
 

@@ -6,7 +6,6 @@ from models.formats.roles import ALIGNMENTS_COLUMN, REFERENCE
 from models.molecules.kind import MODIFICATIONS, QUALITIES, MoleculeParameters
 from models.request import Request
 
-_HEAD_BYTES = 1 << 18
 _MAX_FILES_CHECKED = 30
 
 
@@ -29,6 +28,6 @@ def check(request: Request[MoleculeParameters]) -> None:
             raise InputError("The alignments need their FASTA; give it as 'reference'.")
         check_alignments(request)
     if site_list:
-        next(sources.read_modified_sites(site_list, _HEAD_BYTES))
+        next(sources.read_modified_sites(site_list, sources.HEAD_BYTES))
     for column, file in sources.per_read_tables(request)[:_MAX_FILES_CHECKED]:
-        next(sources.read_source(column, file, _HEAD_BYTES))
+        next(sources.read_source(column, file, sources.HEAD_BYTES))

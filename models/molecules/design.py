@@ -11,8 +11,9 @@ from pydantic import TypeAdapter
 
 from models.errors import InputError
 from models.formats.contigs import list_names
-from models.kinetics.read_tables import ASSIGNMENTS, LABELS
-from models.molecules.gather import BUCKETS, DIGEST_FILE, MARK_SOURCES, MoleculeJob, place_key
+from models.kinetics.read_tables import ASSIGNMENTS, LABELS, TAILS
+from models.molecules.association import MIN_CONTRAST
+from models.molecules.gather import BUCKETS, MARK_SOURCES, MoleculeJob, load_digest, place_key
 from models.molecules.kind import CALLS, DESIGN, GATHER
 from models.molecules.posteriors import log_odds
 from models.molecules.sources import SITE_COLUMNS
@@ -20,13 +21,13 @@ from models.molecules.spill import cut_ranges
 from models.stats.mixture import estimate_fractions
 
 NO_GENE = 0
+TAGS_FILE = "tags.json"
 
 _ROWS_PER_PARTITION = 1_500_000
 _ROWS_PER_SHARD = 500_000
-_MIN_LEANING_READS = 3
 _NO_SITES = pl.DataFrame(
     schema={"chrom": pl.String, "position": pl.Int64, "mark": pl.String, "strand": pl.String}
-    | {"leans_marked": pl.Boolean, "len": pl.Int64}
+    | {"rounded": pl.Float64, "len": pl.Int64}
 )
 
 
@@ -60,7 +61,7 @@ def load_design(job: MoleculeJob) -> Design:
 
 
 def scan_list(job: MoleculeJob, name: str) -> pl.LazyFrame:
-    """ "genes" or "sites", each numbered, with the `share` of its molecules that tests use."""
+    """The list of genes or of sites, each numbered, with the `share` of its molecules that tests use."""
     return pl.scan_parquet(job.stage_folder(DESIGN.name) / f"{name}.parquet", glob=False)
 
 
@@ -73,14 +74,14 @@ def tag_fates(job: MoleculeJob) -> Counter[str]:
     """How many aligned reads had usable MM and ML tags, and why the others had none."""
     fates = Counter[str]()
     for folder in job.shard_folders(CALLS.name):
-        fates.update(json.loads((folder / "tags.json").read_text()))
+        fates.update(json.loads((folder / TAGS_FILE).read_text()))
     return fates
 
 
 def settle_design(job: MoleculeJob) -> None:
     _check_tags(tag_fates(job))
     folders = source_folders(job)
-    whole = [pl.read_ipc(folder / DIGEST_FILE, memory_map=False) for folder in folders]
+    whole = [load_digest(folder) for folder in folders]
     sample, kept = _choose_sample(job, whole)
     digests = [
         digest.filter(name is None or pl.col("sample") == name)
@@ -97,7 +98,7 @@ def settle_design(job: MoleculeJob) -> None:
     rows = sum(int(digest["len"].sum()) for digest in digests)
     genes = _list_genes(job, digests_of(ASSIGNMENTS), rows)
     sites = _list_sites(job, digests_of(*MARK_SOURCES))
-    if not len(sites) and not {source.kind for source in sources} & {ASSIGNMENTS, LABELS, "tails"}:
+    if not len(sites) and not {source.kind for source in sources} & {ASSIGNMENTS, LABELS, TAILS}:
         raise InputError("No read covers a called site of 'modifications'; give the table of these reads.")
     genes.write_parquet(job.folder / "genes.parquet")
     sites.write_parquet(job.folder / "sites.parquet")
@@ -150,13 +151,11 @@ def _list_genes(job: MoleculeJob, digests: Sequence[pl.DataFrame], rows: int) ->
 def _list_sites(job: MoleculeJob, digests: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """In the genome's order. `rank` counts the testable ones."""
     counts = pl.concat([_NO_SITES, *(digest.select(_NO_SITES.columns) for digest in digests)])
-    sites = (
-        counts.drop_nulls("leans_marked")
-        .group_by(SITE_COLUMNS)
-        .agg(pl.col("len").sum(), leaning=(pl.col("len") * pl.col("leans_marked")).sum())
-    )
-    minority = pl.min_horizontal("leaning", pl.col("len") - pl.col("leaning"))
-    testable = (pl.col("len") >= job.params.min_molecules) & (minority >= _MIN_LEANING_READS)
+    rows, rounded = pl.col("len"), pl.col("rounded")
+    sums = counts.drop_nulls("rounded").with_columns(total=rows * rounded, squares=rows * rounded**2)
+    sites = sums.drop("rounded").group_by(SITE_COLUMNS).sum()
+    contrast = pl.col("squares") - pl.col("total") ** 2 / rows
+    testable = (rows >= job.params.min_molecules) & (contrast >= MIN_CONTRAST)
     return (
         sites.sort(SITE_COLUMNS)
         .with_row_index("site")

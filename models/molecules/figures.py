@@ -6,7 +6,7 @@ import polars as pl
 
 from models.figures import Plot, Results, Series
 
-_LOCUS_MOLECULES = 60
+_LOCUS_MOLECULES = 24
 _LOCUS_SITES = 15
 _SMALLEST_P = 1e-50
 _TRAITS = {"isoform": "isoform", "new": "new against old", "site": "mark at a site"}

@@ -20,7 +20,6 @@ MoleculeJob = Job[MoleculeParameters]
 SPANS, DORADO = "alignments", "dorado"
 MARK_SOURCES = (EDITS, PSI, DORADO)
 BUCKETS = 1 << 12
-DIGEST_FILE = "digest.arrow"
 
 # Each source's columns, the one that an unscored row lacks first.
 VALUES = {
@@ -44,17 +43,24 @@ def gather_tables(job: MoleculeJob, numbers: list[int]) -> None:
 
 
 def gather(job: MoleculeJob, source: str, number: int, name: str, batches: Iterable[pl.DataFrame]) -> None:
-    """Adds to the source's folder, if there are rows. `name` is how messages speak of them."""
+    """Makes the source's folder, if there are rows. `name` is how messages speak of them."""
     folder = job.folder / f"source-{number:06}-{source}"
-    for batch in batches:
+    for index, batch in enumerate(batches):
         folder.mkdir(exist_ok=True)
         rows, keys = _encode(source, batch)
         read = rows["read_id"].hash()
         rows = rows.select(
             "read_id", "sample", *VALUES[source], read=read, bucket=(read % BUCKETS).cast(pl.Int32)
         )
-        write_sorted(rows, "bucket", folder / f"{len(list(folder.iterdir())):06}.parquet")
-        _add_to_digest(folder, keys.group_by(pl.all()).len().with_columns(name=pl.lit(name)))
+        write_sorted(rows, "bucket", folder / f"{index:06}.parquet")
+        counts = keys.group_by(pl.all()).len().with_columns(pl.col("len").cast(pl.Int64), name=pl.lit(name))
+        counts.write_ipc(folder / f"{index:06}.arrow", compression="lz4")
+
+
+def load_digest(folder: Path) -> pl.DataFrame:
+    """The source's rows, counted by sample and by gene, site or rounded probability."""
+    counts = pl.scan_ipc(sorted(folder.glob("*.arrow")), glob=False)
+    return counts.group_by(pl.exclude("len")).agg(pl.sum("len")).collect(engine="streaming")
 
 
 def place_key() -> pl.Expr:
@@ -70,14 +76,6 @@ def _encode(source: str, batch: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFram
         rows = batch.with_columns(gene_id=pl.coalesce("gene_id", "isoform_id"))
         return rows, rows.select("sample", "gene_id")
     if source in MARK_SOURCES:
-        keys = batch.select("sample", *SITE_COLUMNS, leans_marked=pl.col("probability") > 0.5)
+        keys = batch.select("sample", *SITE_COLUMNS, rounded=(pl.col("probability") * 4).round() / 4)
         return batch.with_columns(place=place_key()), keys
     return batch, batch.select("sample")
-
-
-def _add_to_digest(folder: Path, counts: pl.DataFrame) -> None:
-    path = folder / DIGEST_FILE
-    counts = counts.cast({"len": pl.Int64})
-    if path.exists():
-        counts = pl.concat([pl.read_ipc(path, memory_map=False), counts])
-    counts.group_by(pl.exclude("len")).agg(pl.col("len").sum()).select(counts.columns).write_ipc(path)

@@ -22,7 +22,7 @@ def plan(job: MoleculeJob) -> list[list[int]]:
 
 
 def scan_groups(job: MoleculeJob, name: str) -> pl.LazyFrame:
-    """ "groups" has each one's gene and new_fraction, and "shares" the share of each of its isoforms."""
+    """By group: its gene and new_fraction ("groups"), or the share of each of its isoforms ("shares")."""
     return pl.scan_parquet(
         [folder / f"{name}.parquet" for folder in job.shard_folders(GENES.name)], glob=False
     )

@@ -11,13 +11,16 @@ from models.formats.modification_declarations import MODIFICATIONS
 from models.formats.roles import ALIGNMENTS_COLUMN
 from models.formats.table_batches import BATCH_BYTES, read_table_batches
 from models.formats.tables import UserTable
-from models.kinetics.read_tables import input_tables, read_rows
+from models.kinetics.read_tables import LABELS, input_tables, read_rows
 from models.molecules.kind import EDITS, PSI, QUALITIES
 from models.request import Request
 
 EDIT_MARK, PSI_MARK, DORADO_PREFIX = "edit", "psi", "dorado_"
 SITE_COLUMNS = ("chrom", "position", "mark", "strand")
 
+HEAD_BYTES = 1 << 18
+
+_OWN_COLUMN = {EDITS: "base", PSI: "complete", LABELS: "labeled"}
 _CHROM = ("chrom", "contig")
 _QUALITY = ("mean_qscore_template", "mean_qscore", "read_quality")
 
@@ -28,6 +31,8 @@ def per_read_tables(request: Request[Parameters]) -> list[tuple[str, InputFile]]
 
 def read_source(column: str, file: InputFile, batch_bytes: int = BATCH_BYTES) -> Iterator[pl.DataFrame]:
     """Rows with read_id, and with `sample`, which is "" where the table names none."""
+    if column in _OWN_COLUMN:
+        _refuse_mix_up(column, file)
     if column not in (EDITS, PSI, QUALITIES):
         yield from read_rows(column, file, batch_bytes)
         return
@@ -55,14 +60,17 @@ def read_modified_sites(file: InputFile, batch_bytes: int = BATCH_BYTES) -> Iter
         yield rows.filter(table.booleans("called").fill_null(False) if table.find("called") else True)
 
 
+def _refuse_mix_up(column: str, file: InputFile) -> None:
+    """Three kinds name their table `reads` and its value `probability`, and mean different things by it."""
+    head = next(read_table_batches(file, expect=["read_id"], batch_bytes=HEAD_BYTES))
+    for other, telltale in _OWN_COLUMN.items():
+        if other != column and head.find(telltale):
+            raise InputError(f"{file.name} is not a table for '{column}'; give it as '{other}'.")
+
+
 def _marks(table: UserTable, column: str) -> pl.DataFrame:
     probability = table.numbers("probability").fill_nan(None)
     _refuse(table, ~probability.is_between(0, 1), "the probability is outside 0 to 1; give it as a fraction")
-    if table.find("depth", "occupancy"):
-        raise InputError(f"{table.name} has a row per site; give the table 'reads' as '{column}'.")
-    if table.find("complete" if column == EDITS else "base"):
-        other = PSI if column == EDITS else EDITS
-        raise InputError(f"{table.name} is not from the kind that '{column}' takes; give it as '{other}'.")
     # A ψ model of a feature table has named sites, or one site with no name, and no positions.
     places = _places(table, complete=column == EDITS)
     return places.with_columns(

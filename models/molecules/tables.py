@@ -71,7 +71,7 @@ SITES = Table(
         Column("molecules", "integer", "The molecules with evidence there."),
         Column("fraction", "real", "Their mean probability of carrying the mark."),
         Column("reliability", "real", "What a read is worth there, from 0 to 1 for an error-free one."),
-        Column("testable", "boolean", "Whether it has enough molecules with and without the mark."),
+        Column("testable", "boolean", "Whether it has enough molecules, and they differ enough."),
     ),
 )
 

@@ -73,6 +73,11 @@ def _per_read(marks: pl.DataFrame) -> pl.DataFrame:
     return (
         marks.with_columns(**counted)
         .group_by("read")
-        .agg(pl.col(list(counted)).sum(), pl.first("chrom", "position", "strand"), end=pl.max("position"))
+        .agg(
+            pl.col(list(counted)).sum(),
+            pl.last("chrom", "strand"),
+            pl.min("position"),
+            end=pl.max("position"),
+        )
         .with_columns(pl.col(pl.Float64).round(_DECIMALS))
     )

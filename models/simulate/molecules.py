@@ -20,7 +20,7 @@ POSITIONS = (100, 160, 400)
 
 _LABEL_SEPARATION = 2.3
 _MARK_SEPARATION = 4.0
-_FALSE_SIGNALS = 0.025
+_LOST_SIGNALS = 0.025
 _AMBIGUOUS = 0.25
 _LOG2_TAIL_SD = 0.6
 
@@ -29,7 +29,7 @@ _LOG2_TAIL_SD = 0.6
 class Scenario:
     """`planted_share` of the genes have a link, of each kind in turn.
 
-    `quality_sd` is the spread of reads' log error rates. A poor read has more false signals at every site,
+    `quality_sd` is the spread of reads' log error rates. A poor read has more `false_signals` at each site,
     and looks newer. `label_miscalls` is the mean share of new reads in which the label fakes a site's mark.
     """
 
@@ -38,6 +38,7 @@ class Scenario:
     planted_share: float = 0.0
     difference: float = 0.3
     log2_ratio: float = 0.5
+    false_signals: float = 0.025
     quality_sd: float = 0.0
     label_miscalls: float = 0.0
     seed: int = 0
@@ -82,7 +83,7 @@ def simulate_molecules(scenario: Scenario, first_gene: int = 0) -> Simulated:
     log2_tail = rng.normal(6.2, 0.4, genes)[gene] + rng.normal(0, _LOG2_TAIL_SD, count)
 
     log_errors = scenario.quality_sd * rng.standard_normal(count)
-    error_rate = np.minimum(_FALSE_SIGNALS * np.exp(log_errors - scenario.quality_sd**2 / 2), 0.5)
+    error_rate = scenario.false_signals * np.exp(log_errors - scenario.quality_sd**2 / 2)
     label_shift = 0.3 * _LABEL_SEPARATION * log_errors
     reads = pl.select(
         read_id=pl.format("read{}", pl.int_range(count) + first_gene * scenario.depth),
@@ -91,7 +92,8 @@ def simulate_molecules(scenario: Scenario, first_gene: int = 0) -> Simulated:
     ids, sites = reads.select("read_id"), []
     for number, is_marked in enumerate(marked):
         miscalls = new * rng.exponential(scenario.label_miscalls, genes)[gene]
-        ratios = _site_log_ratios(rng, (is_marked ^ draw(error_rate)) | draw(miscalls))
+        shown = np.where(is_marked, ~draw(_LOST_SIGNALS), draw(error_rate)) | draw(miscalls)
+        ratios = _site_log_ratios(rng, shown, scenario.false_signals)
         level = (np.bincount(gene, is_marked) / scenario.depth).clip(0.01, 0.99)[gene]
         probability = marked_probability(ratios, level if number < 2 else 0.5).round(6)
         place = {"chrom": pl.col("gene_id"), "position": pl.lit(POSITIONS[number]), "strand": pl.lit("+")}
@@ -124,11 +126,11 @@ def _log_ratios(rng: np.random.Generator, shown: np.ndarray, separation: float) 
     return rng.normal((shown - 0.5) * separation**2, separation)
 
 
-def _site_log_ratios(rng: np.random.Generator, shown: np.ndarray) -> np.ndarray:
+def _site_log_ratios(rng: np.random.Generator, shown: np.ndarray, false_signals: float) -> np.ndarray:
     """The caller knows how often a read shows the wrong state, though not which reads do."""
     ratios = np.exp(_log_ratios(rng, shown, _MARK_SEPARATION))
-    right, wrong = 1 - _FALSE_SIGNALS, _FALSE_SIGNALS
-    return np.log((right * ratios + wrong) / (wrong * ratios + right))
+    if_marked = (1 - _LOST_SIGNALS) * ratios + _LOST_SIGNALS
+    return np.log(if_marked / (false_signals * ratios + 1 - false_signals))
 
 
 def _assignments(reads: pl.DataFrame, first_isoform: np.ndarray, ambiguous: np.ndarray) -> pl.DataFrame:
