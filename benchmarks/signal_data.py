@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import h5py
@@ -11,7 +11,7 @@ import numpy as np
 import pysam
 import vbz_h5py_plugin  # noqa: F401  (registers the VBZ filter)
 
-from benchmarks.measure import DATA
+from benchmarks.measure import DATA, EPIPORE, Usage, measure
 from models.formats.alignments import fate
 from models.formats.detect import InputFile
 from models.formats.raw import RawRead, open_container
@@ -87,3 +87,28 @@ def write_fast5(path: Path, reads: Iterable[tuple[str, RawRead]], compression: s
                 experiment_type=np.bytes_("rna"), sequencing_kit=np.bytes_("sqk-rna002")
             )
     return path
+
+
+def run_epipore(kind: str, reads: ReadSet, out: Path, *options: str, repeats: int = 2) -> Usage:
+    """The best of several, which leaves out the first run's compilation."""
+    return measure(
+        [*EPIPORE, "run", kind, *reads.options(), f"--out={out}", "--threads=1", "--device=cpu", *options],
+        repeats,
+    )
+
+
+def strip_moves(reads: ReadSet, folder: Path) -> ReadSet:
+    """The same reads as most labs have them: without `mv`, and with no basecalls in a FAST5."""
+    bare = folder / f"{reads.bam.parent.name}.{reads.bam.stem}.bare.bam"
+    with (
+        pysam.AlignmentFile(str(reads.bam)) as source,
+        pysam.AlignmentFile(str(bare), "wb", template=source) as target,
+    ):
+        for record in source:
+            for tag in ("mv",) if record.has_tag("pi") else ("mv", "ts", "ns"):
+                record.set_tag(tag, None)
+            target.write(record)
+    if reads.signal.suffix != ".fast5":
+        return replace(reads, bam=bare)
+    raws = ((str(passage.record.query_name), passage.raw) for passage in reads.passages())
+    return replace(reads, bam=bare, signal=write_fast5(bare.with_suffix(".fast5"), raws))

@@ -13,12 +13,11 @@ import pod5
 import pysam
 import vbz_h5py_plugin
 
-from benchmarks.measure import EPIPORE, Usage, measure, report
-from benchmarks.signal_data import IVT_23S, NATIVE_23S, ReadSet, write_fast5
+from benchmarks.measure import measure, report
+from benchmarks.signal_data import IVT_23S, NATIVE_23S, ReadSet, run_epipore, strip_moves, write_fast5
 from models.formats.raw import RawRead
 
 COPIES = 21
-MOVE_TAGS = ("mv", "ts", "ns")
 
 
 @dataclass(frozen=True)
@@ -60,28 +59,17 @@ def repeat_reads(folder: Path, copies: int, file_count: int = 2, with_fast5: boo
             write_fast5(
                 folder / "fast5" / f"{number}.fast5", zip((str(r.read_id) for r in chosen), raws, strict=True)
             )
-    for name in ("moves.bam", "plain.bam"):
-        with pysam.AlignmentFile(str(folder / name), "wb", header=header) as bam:
-            for record, _, read_id in named:
-                record.query_name = str(read_id)
-                for tag in MOVE_TAGS if name == "plain.bam" else ():
-                    record.set_tag(tag, None)
-                bam.write(record)
-        pysam.index(str(folder / name))
-    pysam.fastq("-0", str(folder / "reads.fq"), str(folder / "plain.bam"))
-    fasta = folder / "ref.fa"
-    fasta.write_bytes(NATIVE_23S.fasta.read_bytes())
-    sets = [ReadSet(folder / name, folder / "pod5", fasta) for name in ("moves.bam", "plain.bam")]
+    with pysam.AlignmentFile(str(folder / "moves.bam"), "wb", header=header) as bam:
+        for record, _, read_id in named:
+            record.query_name = str(read_id)
+            bam.write(record)
+    pysam.fastq("-0", str(folder / "reads.fq"), str(folder / "moves.bam"))
+    (folder / "ref.fa").write_bytes(NATIVE_23S.fasta.read_bytes())
+    with_moves = ReadSet(folder / "moves.bam", folder / "pod5", folder / "ref.fa")
+    without_moves = strip_moves(with_moves, folder)
+    pysam.index(str(without_moves.bam))
     bases = copies * sum(record.reference_length for record in records)
-    return LargeRun(*sets, folder / "fast5", folder / "reads.fq", bases)
-
-
-def run_epipore(kind: str, reads: ReadSet, out: Path, *options: str, repeats: int = 2) -> Usage:
-    """The best of several, which leaves out the first run's compilation."""
-    return measure(
-        [*EPIPORE, "run", kind, *reads.options(), f"--out={out}", "--threads=1", "--device=cpu", *options],
-        repeats,
-    )
+    return LargeRun(with_moves, without_moves, folder / "fast5", folder / "reads.fq", bases)
 
 
 def index_for_nanopolish(fast5_folder: Path, fastq: Path) -> None:

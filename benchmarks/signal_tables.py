@@ -1,4 +1,4 @@
-"""The recipe of the built-in level tables. Compares them with ONT's; `--write` replaces the package's files."""
+"""The recipe of the built-in level tables, checked against ONT's. `--write` replaces the package's files."""
 
 import argparse
 from pathlib import Path

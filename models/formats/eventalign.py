@@ -32,8 +32,8 @@ _NEEDED = (
 _TYPES = {
     "contig": "string", "position": "int64", "read_name": "string", "read_index": "int64",
     "event_level_mean": "float32", "event_stdv": "float32", "event_length": "float32",
-    "model_kmer": "string", "model_mean": "float32", "model_stdv": "float32", "start_idx": "int64", "end_idx": "int64",
-    "samples": "string",
+    "model_kmer": "string", "model_mean": "float32", "model_stdv": "float32",
+    "start_idx": "int64", "end_idx": "int64", "samples": "string",
 }  # fmt: skip
 _BLOCK_BYTES = 16 << 20
 
@@ -49,8 +49,8 @@ def eventalign_tables(files: Sequence[InputFile]) -> list[tuple[InputFile, Input
     tables = _pair_tables(texts) if texts else []
     if tables and len(texts) < len(files):
         raise InputError(
-            f"{tables[0][0].name} is an eventalign table, given beside raw signal of the same sample; keep one "
-            "or the other, as their levels differ."
+            f"{tables[0][0].name} is an eventalign table, given beside raw signal of the same sample; "
+            "keep one or the other, as their levels differ."
         )
     return tables
 
@@ -63,8 +63,8 @@ def _pair_tables(files: Sequence[InputFile]) -> list[tuple[InputFile, InputFile 
         header = _header(table)
         if not set(_NEEDED) <= set(header) or {"read_name", "read_index"}.isdisjoint(header):
             raise InputError(
-                f"{table.name} is neither raw signal nor an eventalign table; give POD5, FAST5 or BLOW5 files, "
-                "or the tab-separated output of 'nanopolish eventalign' with its header."
+                f"{table.name} is neither raw signal nor an eventalign table; give POD5, FAST5 or BLOW5 "
+                "files, or the tab-separated output of 'nanopolish eventalign' with its header."
             )
     if not tables:
         raise InputError(

@@ -28,6 +28,14 @@ class _ReadBatch:
     run_ids: list[str]
 
 
+@dataclass(frozen=True)
+class _SignalBatch:
+    number: int
+    bounds: NDArray[np.int64]
+    values: NDArray
+    sample_counts: NDArray[np.uint32]
+
+
 class Pod5File(Container):
     def __init__(self, file: InputFile, sidecar: Path | None = None) -> None:
         try:
@@ -40,7 +48,7 @@ class Pod5File(Container):
         )
         self._batch_ends = [0]
         self._reads: _ReadBatch | None = None
-        self._signal: tuple[int, pa.Array, NDArray[np.uint32]] | None = None
+        self._signal: _SignalBatch | None = None
 
     def run_facts(self) -> list[RunFacts]:
         facts = []
@@ -70,12 +78,10 @@ class Pod5File(Container):
         samples = np.empty(sample_count, np.int16)
         first = 0
         for stored, count in chunks:
-            if self._reader.is_vbz_compressed:
-                pod5.vbz_decompress_signal_into(
-                    memoryview(stored.as_buffer()), samples[first : first + count]
-                )
+            if stored.dtype == np.uint8 and len(stored):
+                pod5.vbz_decompress_signal_into(stored, samples[first : first + count])
             else:
-                samples[first : first + count] = _view(stored.values, np.int16)
+                samples[first : first + count] = stored
             first += count
         run_id = reads.run_ids[reads.run_numbers[row]]
         return RawRead(
@@ -107,12 +113,21 @@ class Pod5File(Container):
         )
         return self._reads
 
-    def _chunk(self, chunk: int) -> tuple[pa.Scalar, int]:
+    def _chunk(self, chunk: int) -> tuple[NDArray, int]:
+        """Its stored values, which are bytes of VBZ or plain samples, and its number of samples."""
         number, row = divmod(chunk, self._reader.signal_batch_row_count)
-        if not self._signal or self._signal[0] != number:
+        if not self._signal or self._signal.number != number:
             batch = self._reader.signal_table.get_batch(number)
-            self._signal = number, batch["signal"], _view(batch["samples"], np.uint32)
-        return self._signal[1][row], int(self._signal[2][row])
+            column = batch["signal"]
+            _, bounds, *_, values = column.buffers()
+            self._signal = _SignalBatch(
+                number,
+                np.frombuffer(bounds, np.int64, len(column) + 1),
+                np.frombuffer(values, np.uint8 if self._reader.is_vbz_compressed else np.int16),
+                _view(batch["samples"], np.uint32),
+            )
+        signal = self._signal
+        return signal.values[signal.bounds[row] : signal.bounds[row + 1]], int(signal.sample_counts[row])
 
     def close(self) -> None:
         # These point into the file's memory map.

@@ -24,7 +24,7 @@ def measure_shard(job: Job[SignalParameters], shard: ReadShard) -> None:
     from models.polya.tails import Tail, measure_tail
 
     rows: dict[str, list[Any]] = {name: [] for name in READS.column_names}
-    for sample, chemistry, read in align_shard_reads(job, shard):
+    for sample, chemistry, read in align_shard_reads(job, shard, rough=True):
         tail = measure_tail(read, chemistry) if read.status == Status.ALIGNED else Tail(str(read.status))
         place: tuple[Any, ...] = (None, None, None)
         if read.status != Status.UNMAPPED:

@@ -7,10 +7,16 @@ from numpy.typing import NDArray
 
 from models.jit import kernel
 from models.signal.chemistry import Chemistry
+from models.signal.layout import TRUE_GAP_BASES
 from models.signal.reads import ReadSignal
 
 # nanopolish and tailfindr both take this off the flat stretch, and lengths should compare with theirs.
 EDGE_NT = 5.0
+
+_RUN_BASES = 4
+# Dwells are skewed, so a base's median is this share of the median over runs (0.78 to 0.86 in ten runs).
+_BASE_TO_RUN_MEDIAN = 0.8
+_DWELL_BINS = 2048
 
 _BLOCK = 5
 # Levels and spreads of block means, in SDs of the level table from its mean.
@@ -38,7 +44,7 @@ class Tail:
 
 def measure_tail(read: ReadSignal, chemistry: Chemistry) -> Tail:
     assert read.signal
-    signal, dwell = read.signal, _typical_dwell(read.length)
+    signal, dwell = read.signal, _typical_dwell(read.start, read.positions)
     # An alignment's last bases can stray into the tail or the adapter.
     aligned_from = int(read.start[-min(_STRAY_BASES, len(read.start))])
     end = min(int(read.start[0]), aligned_from + int(_MAX_TAIL_S * read.sample_rate_hz))
@@ -60,22 +66,27 @@ def measure_tail(read: ReadSignal, chemistry: Chemistry) -> Tail:
 
 
 @kernel()
-def _typical_dwell(lengths: NDArray[np.int64]) -> float:
-    """The median, interpolated within its whole number of samples. Pauses pull the mean, and tails have few."""
-    counts = np.zeros(1024, np.int64)
-    for length in lengths:
-        counts[min(length, len(counts) - 1)] += 1
-    remaining = len(lengths) / 2 - counts[0]  # a skipped base was a short one
-    for length in range(1, len(counts)):
-        if counts[length] >= remaining:
-            return float(length - 0.5 + remaining / counts[length])
-        remaining -= counts[length]
-    return np.nan
+def _typical_dwell(starts: NDArray[np.int64], positions: NDArray[np.int64]) -> float:
+    """The median samples per base. Pauses pull the mean, and a tail has few of them.
+
+    Single bases' dwells move by a tenth with the way they were aligned, and those of short runs do not.
+    """
+    counts = np.zeros(_DWELL_BINS, np.int64)
+    for i in range(len(starts) - _RUN_BASES):
+        bases = abs(positions[i + _RUN_BASES] - positions[i])
+        if 0 < bases < TRUE_GAP_BASES:
+            counts[min((starts[i] - starts[i + _RUN_BASES]) * _RUN_BASES // bases, _DWELL_BINS - 1)] += 1
+    remaining = (counts.sum() + 1) // 2
+    for samples in range(1, _DWELL_BINS):
+        remaining -= counts[samples] + (counts[0] if samples == 1 else 0)
+        if remaining <= 0:
+            break
+    return samples / _RUN_BASES * _BASE_TO_RUN_MEDIAN
 
 
 @kernel(fastmath=True)
 def _find_tail(raw: NDArray[np.int16], scale: float, shift: float, latest_start: int) -> tuple[int, int]:
-    """The tail's first and end block, or -1 without an adapter. The second search knows the tail's own level."""
+    """The tail's first and end block, or -1 without an adapter. A second search uses the tail's level."""
     blocks = np.empty(len(raw) // _BLOCK, np.float64)
     for block in range(len(blocks)):
         total = 0

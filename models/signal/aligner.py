@@ -34,8 +34,8 @@ _MARGIN_SAMPLES = 50
 _NOISE_FLOOR_PA2 = 10.0
 _WINDOW_FLANK_BASES = 120
 
-# Any signal can be made to correlate with any bases, but only by skipping a sixth of them or more; a true path
-# skips about 5%. Moves were not fitted to the levels, so there the correlation itself is the test.
+# Any signal can be made to correlate with any bases, but only by skipping a sixth of them or more; a true
+# path skips about 5%. Moves were not fitted to the levels, so there the correlation itself is the test.
 _MIN_ANCHOR_CORRELATION = 0.3
 _MIN_SHARE_WITH_MOVES = 0.6
 _MIN_SHARE, _SURE_SHARE = 0.84, 0.92
@@ -57,7 +57,7 @@ class _Mode:
 # The basecaller has heard a modified base out, where the levels alone would hand its signal to a neighbour.
 _FOLLOW_MOVES = _Mode(True, 0.3, np.inf, (1.6, 1.6))
 _FOLLOW_SEARCH = _Mode(True, 0.0, np.inf, (1.6, 1.6))
-# A basecall starts where its signal ends, but the adapter may follow it; and a noisy stall must not eat bases.
+# A basecall starts where its signal ends, but the adapter may follow it. A noisy stall must not eat bases.
 _SEARCH = _Mode(False, 0.0, 5.5, (2.5, 1.2))
 
 
@@ -75,9 +75,12 @@ class Passage:
 
 @dataclass(frozen=True)
 class Aligner:
+    """A `rough` one stops after the search, so a read without moves is aligned only to its own basecall."""
+
     table: LevelTable
     chemistry: Chemistry
     backend: Backend
+    rough: bool = False
 
     def align(self, passages: Iterable[Passage | ReadSignal]) -> Iterator[ReadSignal]:
         """A `ReadSignal` among the passages is a read that has failed already, and is handed on."""
@@ -124,7 +127,7 @@ class Aligner:
             _measured_share(read) < _SURE_SHARE
             or worst_stretch(read.length, _STRETCH_BASES) < _SURE_STRETCH_SHARE
         ):
-            # Stalls mislead both the band and the first scale, so widen one and take the other from calibration.
+            # Stalls mislead the band and the first scale: widen one, and take the other from calibration.
             width = min(
                 _WIDE_SEARCH_WIDTH,
                 len(layout.called) + _SEARCH_WIDTH,
@@ -141,8 +144,10 @@ class Aligner:
         timing, called = passage.timing, passage.layout.called
         codes = np.concatenate([called, _TAIL])
         samples = passage.raw.samples[timing.first : timing.end]
-        task, _ = self._task(_SEARCH, passage.raw, samples, codes, width, fixed_scale)
+        task, expected = self._task(_SEARCH, passage.raw, samples, codes, width, fixed_scale)
         yield task
+        if self.rough:
+            return _result(passage, passage.layout.as_called(), task, expected, timing.end, used_moves=False)
         times = timing.end - task.bounds[recurrence.FOUND, 1 : len(called) + 2].astype(np.int64)
         return (yield from self._follow(passage, passage.layout, times, used_moves=False))
 
@@ -163,19 +168,9 @@ class Aligner:
             # A search keeps much of the error of its first scale, so the path is followed once more.
             task.bounds[recurrence.ANCHORS] = task.bounds[recurrence.FOUND]
             yield task
-        shift, scale, anchor_correlation = task.fit.tolist()
-        if anchor_correlation < _MIN_ANCHOR_CORRELATION:
+        if task.fit[recurrence.ANCHOR_CORRELATION] < _MIN_ANCHOR_CORRELATION:
             return _poor_fit(passage)
-        integers, levels = collect(
-            layout.positions, task.states, task.bounds, task.bases, expected, end, used_moves
-        )
-        positions, start, length, move_start, move_length = integers
-        mean, sd, move_mean, expected, spread = levels
-        return ReadSignal(
-            passage.record, passage.chrom, Status.ALIGNED, passage.raw.sample_rate_hz,
-            positions, start, length, mean, sd, expected, spread, move_start, move_length, move_mean,
-            used_moves, ScaledSignal(passage.raw.samples, shift, scale, passage.timing.origin), passage.raw, layout,
-        )  # fmt: skip
+        return _result(passage, layout, task, expected, end, used_moves)
 
     def _task(
         self,
@@ -196,6 +191,23 @@ class Aligner:
         )
         bounds, bases = np.zeros((2, len(codes) + 3), np.int32), np.empty((3, len(codes) + 2), np.float32)
         return Task(samples, settings, states, bounds, bases, np.empty(FIT_SIZE, np.float32)), expected
+
+
+def _result(
+    passage: Passage, layout: Layout, task: Task, expected: NDArray[np.float32], end: int, used_moves: bool
+) -> ReadSignal:
+    integers, levels = collect(
+        layout.positions, task.states, task.bounds, task.bases, expected, end, used_moves
+    )
+    positions, start, length, move_start, move_length = integers
+    mean, sd, move_mean, expected, spread = levels
+    shift, scale, _ = task.fit.tolist()
+    signal = ScaledSignal(passage.raw.samples, shift, scale, passage.timing.origin)
+    return ReadSignal(
+        passage.record, passage.chrom, Status.ALIGNED, passage.raw.sample_rate_hz,
+        positions, start, length, mean, sd, expected, spread, move_start, move_length, move_mean,
+        used_moves, signal, passage.raw, layout,
+    )  # fmt: skip
 
 
 def _poor_fit(passage: Passage) -> ReadSignal:

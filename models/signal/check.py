@@ -1,4 +1,4 @@
-"""The check of signal files at submission. The index stage looks at the rest, and refuses in the same words."""
+"""The check of signal files at submission. The index stage refuses the rest in the same words."""
 
 from itertools import islice
 

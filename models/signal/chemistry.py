@@ -40,9 +40,7 @@ _SLOW_SAMPLING_HZ = (2900, 3500)
 
 def chemistry_of_run(facts: RunFacts, file_name: str) -> ChemistryName | None:
     """None if the file does not say. No one field can be trusted: early RNA004 runs claim RNA002 and DNA."""
-    if ("004" in facts.kit and facts.kit.startswith(("sqk-rna", "sqk-drb"))) or facts.flow_cell.endswith(
-        "004ra"
-    ):
+    if facts.kit.startswith(("sqk-rna004", "sqk-drb004")) or facts.flow_cell.endswith("004ra"):
         return "RNA004"
     is_slow = _SLOW_SAMPLING_HZ[0] <= facts.sample_rate_hz < _SLOW_SAMPLING_HZ[1]
     if "rna" in facts.kit or facts.experiment_type == "rna":
@@ -64,8 +62,8 @@ def choose_chemistry(
         return CHEMISTRIES[setting]
     witnesses: dict[str, str] = {}
     for file_name, facts in runs:
-        if name := chemistry_of_run(facts, file_name):
-            witnesses.setdefault(name, file_name)
+        if said := chemistry_of_run(facts, file_name):
+            witnesses.setdefault(said, file_name)
     model = (basecaller or "").lower()
     if model.startswith("dna_"):
         raise InputError(
@@ -77,8 +75,8 @@ def choose_chemistry(
             witnesses.setdefault(name, f"the basecall model {basecaller}")
     if len(witnesses) > 1:
         raise InputError(
-            f"Sample {sample} mixes chemistries: {witnesses['RNA002']} is RNA002 and {witnesses['RNA004']} is "
-            "RNA004; give one run's signal with its own alignments, or set 'chemistry'."
+            f"Sample {sample} mixes chemistries: {witnesses['RNA002']} is RNA002 and "
+            f"{witnesses['RNA004']} is RNA004; give one run's signal with its own reads, or set 'chemistry'."
         )
     if not witnesses:
         raise InputError(f"The files of {sample} do not name their kit; set 'chemistry' to RNA002 or RNA004.")
@@ -99,5 +97,6 @@ def dorado_command(file: InputFile) -> str:
         "fast5": "pod5 convert fast5 FAST5_FILES -o reads.pod5 && ",
         "blow5": "blue-crab s2p BLOW5_FILE -o reads.pod5 && ",
     }.get(file.format, "")
-    command = f"{convert}dorado basecaller hac {'reads.pod5' if convert else 'POD5_FOLDER'} --emit-moves > calls.bam"
+    reads = "reads.pod5" if convert else "POD5_FOLDER"
+    command = f"{convert}dorado basecaller hac {reads} --emit-moves > calls.bam"
     return f"{command}  # RNA002 needs Dorado 0.9.6 or older" if "RNA002" in names else command

@@ -21,11 +21,11 @@ _COST_MARGIN = recurrence.LONGEST_STEP
 
 
 def _lane() -> int:
-    return cuda.threadIdx.x  # type: ignore[no-any-return]
+    return cuda.threadIdx.x
 
 
 def _lane_count() -> int:
-    return cuda.blockDim.x  # type: ignore[no-any-return]
+    return cuda.blockDim.x
 
 
 def _wait_for_lanes() -> None:

@@ -1,4 +1,4 @@
-"""Write nanopolish's eventalign table. A base is one event, and as there, a k-mer needs all its bases aligned."""
+"""Write nanopolish's eventalign table. A base is one event, and a k-mer needs all its bases aligned."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack

@@ -67,7 +67,7 @@ def list_files(job: Job[Parameters]) -> None:
 
 
 def _members(job: Job[Parameters], sample: Sample) -> Iterator[tuple[InputFile, dict[str, Any]]]:
-    """Each file, and where to find it again: its input's number (None if unpacked) and its path below that."""
+    """Each file, and where to find it again: its input's number (None if unpacked) and its path in that."""
     given = sample.files.get(SIGNAL_COLUMN, [])
     for file in [table for table, _ in eventalign_tables(given)] or given:
         for member in list_members(file, job.folder / "unpacked", CONTAINER_FORMATS):
@@ -101,7 +101,8 @@ def index_files(job: Job[SignalParameters], shard: list[list[int]]) -> None:
 
 
 def _index_containers(part: "Part", refuse_dna: bool) -> None:
-    keys, runs = [], {}
+    keys = []
+    runs: dict[RunFacts, str] = {}
     for number in range(len(part.entries)):
         file = part.file(number)
         with inspecting(file, part.path(f"{number}.idx")) as container:

@@ -44,6 +44,12 @@ class Layout:
     called_index: NDArray[np.int32]
     called: Codes
 
+    def as_called(self) -> "Layout":
+        """The basecall itself, with the positions that the record gives its bases."""
+        positions = np.full(len(self.called) + 1, -1)
+        positions[self.called_index] = self.positions
+        return Layout(self.called, positions[:-1], np.arange(len(self.called), dtype=np.int32), self.called)
+
     def part(self, kept: slice | NDArray[np.bool_]) -> "Layout":
         return Layout(self.codes[kept], self.positions[kept], self.called_index[kept], self.called)
 

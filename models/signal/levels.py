@@ -29,7 +29,7 @@ class LevelTable:
     spreads_pa: Levels
     centre: int = BUILT_IN_K // 2
 
-    @property
+    @cached_property
     def k(self) -> int:
         return round(np.log2(len(self.levels_pa)) / 2)
 
@@ -107,8 +107,8 @@ def read_level_table(file: InputFile, chemistry: Chemistry) -> LevelTable:
     )
     if np.corrcoef(levels, like_levels)[0, 1] < _MIN_LIKENESS:
         raise InputError(
-            f"{file.name} does not resemble the levels of direct RNA; give a table for {chemistry.name} whose "
-            "k-mers read 5' to 3', or none."
+            f"{file.name} does not resemble the levels of direct RNA; give a table for {chemistry.name} "
+            "whose k-mers read 5' to 3', or none."
         )
     return LevelTable(levels, spreads, centre)
 

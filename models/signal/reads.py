@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,8 +27,12 @@ class Status(StrEnum):
     POOR_FIT = "poor_fit"
 
 
-_no_integers = partial(np.empty, 0, np.int64)
-_no_floats = partial(np.empty, 0, np.float32)
+def _no_integers() -> NDArray[np.int64]:
+    return np.empty(0, np.int64)
+
+
+def _no_floats() -> NDArray[np.float32]:
+    return np.empty(0, np.float32)
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ class ReadSignal:
 
     `positions` is the 0-based centre of the k-mer. `start` and `length` count raw samples in time order, and
     `start` is -1 where an eventalign table does not give it. A base with no signal has length 0 and NaN
-    levels. `expected` and `spread` are the level table's mean and SD. The `move_` arrays describe the interval that the basecaller's moves alone would give.
+    levels. `expected` and `spread` are the level table's mean and SD. The `move_` arrays describe the
+    interval that the basecaller's moves alone would give.
     """
 
     record: "AlignedSegment"
@@ -118,8 +122,8 @@ def require_signal(sample: str, statuses: Mapping[str, int]) -> None:
         return
     if set(failures) == {Status.NO_SIGNAL}:
         raise InputError(
-            f"The signal of {sample} matches none of its {failures[Status.NO_SIGNAL]:,} aligned reads; give the "
-            "signal files of the run that these reads were called from."
+            f"The signal of {sample} matches none of its {failures[Status.NO_SIGNAL]:,} aligned reads; "
+            "give the signal files of the run that these reads were called from."
         )
     tally = ", ".join(f"{count:,} {status}" for status, count in sorted(failures.items()))
     raise InputError(

@@ -9,15 +9,16 @@ negative log likelihoods.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
-from numpy import float32 as f32
 from numpy import uint8
 from numpy import uint64 as at  # an unsigned index needs no wrap-around, which would stop vectorisation
 from numpy.typing import NDArray
 
 from models.jit import kernel
 
+f32: Callable[[float], float] = np.float32  # type: ignore[assignment]
 Floats = NDArray[np.float32]
 Offsets = NDArray[np.int32]
 Steps = NDArray[np.uint8]
@@ -47,8 +48,8 @@ SCALING_TOLERANCE_PA = 15.0
 TRANSCRIPT_SHARE = 0.65
 IMPOSSIBLE = 1e30
 
-# The entries of `settings`. PULL scales the cost per event and base of straying from the anchors. NOISE_COST caps
-# the misfit of an event that stays. A FIXED_SCALE above 0 replaces the first guess of pA per raw unit.
+# The entries of `settings`. PULL scales the cost per event and base of straying from the anchors. NOISE_COST
+# caps the misfit of an event that stays. A FIXED_SCALE above 0 replaces the first guess of pA per raw unit.
 WIDTH, IS_GUIDED, PULL, NOISE_FLOOR, FIXED_SCALE, NOISE_COST = range(6)
 # The rows of the arrays `states`, `bases` and `bounds`, and the entries of `fit`.
 LEVEL, PRECISION, BASE_COST = range(3)
@@ -141,7 +142,7 @@ def guess_scale(event_means: Floats, levels: Floats, settings: Floats) -> tuple[
     mean, sd = moments(event_means, f32(2) * math.sqrt(settings[NOISE_FLOOR]))
     level_mean, level_sd = moments(levels, f32(1))
     scale = settings[FIXED_SCALE] if settings[FIXED_SCALE] > 0 else level_sd / max(sd, 1e-3)
-    return f32(level_mean - scale * mean), f32(scale)  # type: ignore[return-value]
+    return f32(level_mean - scale * mean), f32(scale)
 
 
 @kernel(**_PART)
@@ -155,7 +156,7 @@ def moments(values: Floats, full_step: float) -> tuple[float, float]:
         total += step * value
         squares += step * value * value
     mean = total / max(weight, f32(1e-3))
-    return mean, math.sqrt(max(f32(0), squares / max(weight, f32(1e-3)) - mean * mean))  # type: ignore[return-value]
+    return mean, math.sqrt(max(f32(0), squares / max(weight, f32(1e-3)) - mean * mean))
 
 
 @kernel(**_PART)
@@ -186,7 +187,7 @@ def fit_scale(
     correlation = xy / math.sqrt(xx * yy)
     # Moves blur neighbouring bases, which narrows the spread of their means.
     slope = math.sqrt(yy / xx * (correlation if are_moves else 1.0))
-    return f32((y - slope * x) / total), f32(slope), correlation  # type: ignore[return-value]
+    return f32((y - slope * x) / total), f32(slope), correlation
 
 
 @kernel(**_PART)
@@ -298,7 +299,7 @@ def align_read(
     """
     state_count = bounds.shape[1] - 1
     origin = f32(samples[len(samples) // 2])  # small numbers keep float32 sums of squares exact enough
-    event_count = find_events(samples, origin, settings[NOISE_FLOOR], work, edges)  # type: ignore[arg-type]
+    event_count = find_events(samples, origin, settings[NOISE_FLOOR], work, edges)
     event_means = work[EVENT_MEAN][:event_count]
     scaled_count = event_count if settings[IS_GUIDED] > 0 else int(event_count * TRANSCRIPT_SHARE)
     shift, scale = guess_scale(event_means[:scaled_count], states[LEVEL][1 : state_count - 1], settings)

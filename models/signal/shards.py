@@ -27,7 +27,7 @@ def plan_reads(job: Job[SignalParameters]) -> list[ReadShard]:
 
 
 def align_shard_reads(
-    job: Job[SignalParameters], shard: ReadShard
+    job: Job[SignalParameters], shard: ReadShard, rough: bool = False
 ) -> Iterator[tuple[str, Chemistry, ReadSignal]]:
     """Each read once, with its sample's name and chemistry. Leaves a tally for `summarise_samples`."""
     from models.signal.source import SignalSource
@@ -42,7 +42,7 @@ def align_shard_reads(
         primary: Iterator[Placed] = (
             (chrom, record) for _, chrom, record in records if not record.flag & _NOT_PRIMARY
         )
-        for read in source.align(primary):
+        for read in source.align(primary, rough=rough):
             tallies[name][read.status] += 1
             tallies[name]["with_moves"] += read.used_moves
             yield name, source.chemistry, read

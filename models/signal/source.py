@@ -65,14 +65,19 @@ class SignalSource:
         file = self._job.optional_file(LEVELS.name)
         return read_level_table(file, self.chemistry) if file else built_in_table(self.chemistry)
 
-    def align(self, records: Iterable[Placed], around: Sites | None = None) -> Iterator[ReadSignal]:
+    def align(
+        self, records: Iterable[Placed], around: Sites | None = None, rough: bool = False
+    ) -> Iterator[ReadSignal]:
         """One result for each record, in the order of the signal files.
 
-        With `around`, a read that has moves is aligned only near those sorted, 0-based positions.
+        With `around`, a read that has moves is aligned only near those sorted, 0-based positions. With
+        `rough`, a read that has none is aligned only to its basecall, in a third of the time.
         """
         if self._is_imported:
             return self._imported(records)
-        return Aligner(self.table, self.chemistry, self._backend()).align(self.passages(records, around))
+        return Aligner(self.table, self.chemistry, self._backend(), rough).align(
+            self.passages(records, around)
+        )
 
     def passages(
         self, records: Iterable[Placed], around: Sites | None = None

@@ -85,7 +85,7 @@ def collect(
     end: int,
     used_moves: bool,
 ) -> tuple[NDArray[np.int64], Floats]:
-    """For the reference's bases: position, start, length, move start and length; mean, SD, move mean, level, spread."""
+    """The arrays of a `ReadSignal`, at the reference's bases: five of integers and five of levels."""
     count = 0
     for i in range(len(positions)):
         count += positions[i] >= 0
@@ -104,32 +104,6 @@ def collect(
             levels[3, row], levels[4, row] = expected[i], np.sqrt(0.5 / states[PRECISION, i + 1])
             row += 1
     return integers, levels
-
-
-@kernel()
-def keep_measured(
-    positions: NDArray[np.int64], start: Times, length: Times, mean: Floats, sd: Floats, expected: Floats
-) -> tuple[NDArray[np.int64], Offsets, Offsets, Floats, Floats, float]:
-    """The first five arrays at the bases that have signal, and those bases' mean distance from `expected`."""
-    kept = np.empty(len(positions), np.int64)
-    kept_start, kept_length = np.empty(len(positions), np.int32), np.empty(len(positions), np.int32)
-    kept_mean, kept_sd = np.empty(len(positions), np.float32), np.empty(len(positions), np.float32)
-    count, compared, distance = 0, 0, 0.0
-    for i in range(len(positions)):
-        if length[i] > 0:
-            kept[count], kept_start[count], kept_length[count] = positions[i], start[i], length[i]
-            kept_mean[count], kept_sd[count] = mean[i], sd[i]
-            count += 1
-            if expected[i] == expected[i]:
-                compared, distance = compared + 1, distance + abs(mean[i] - expected[i])
-    return (
-        kept[:count],
-        kept_start[:count],
-        kept_length[:count],
-        kept_mean[:count],
-        kept_sd[:count],
-        distance / compared,
-    )
 
 
 @kernel()

@@ -79,4 +79,4 @@ def _is_same(sequence: str, called: Codes) -> bool:
 
 def _adds_up(moves: Moves, base_count: int, first: int, end: int) -> bool:
     is_inside = moves.stride > 0 and first <= moves.first_sample and moves.end_sample < end + moves.stride
-    return is_inside and int(moves.steps.sum()) == base_count
+    return is_inside and int(moves.steps.sum(dtype=np.uint32)) == base_count

@@ -220,10 +220,10 @@ def _run_info(name: str, chemistry: Chemistry) -> pod5.RunInfo:
     return pod5.RunInfo(
         acquisition_id=name, acquisition_start_time=started, adc_max=4095, adc_min=-4096,
         context_tags={"experiment_type": "rna", "sequencing_kit": kit}, experiment_name="simulated",
-        flow_cell_id="simulated", flow_cell_product_code=_FLOW_CELLS[chemistry.name], protocol_name="simulated",
-        protocol_run_id=name, protocol_start_time=started, sample_id=name, sample_rate=chemistry.sample_rate_hz,
-        sequencing_kit=kit, sequencer_position="", sequencer_position_type="", software="epipore",
-        system_name="", system_type="", tracking_id={},
+        flow_cell_id="simulated", flow_cell_product_code=_FLOW_CELLS[chemistry.name],
+        protocol_name="simulated", protocol_run_id=name, protocol_start_time=started, sample_id=name,
+        sample_rate=chemistry.sample_rate_hz, sequencing_kit=kit, sequencer_position="",
+        sequencer_position_type="", software="epipore", system_name="", system_type="", tracking_id={},
     )  # fmt: skip
 
 
