@@ -58,11 +58,7 @@ def plan_index(job: Job[Any]) -> list[Any]:
 
 
 def plan_currents(job: Job[Any]) -> list[Any]:
-    if job.params.method != "cnn":
-        return []
-    from models.signal.shards import plan_reads
-
-    return plan_reads(job)
+    return resolve_name("models.signal.shards:plan_reads")(job) if job.params.method == "cnn" else []
 
 
 def plan_training(job: Job[Any]) -> list[int]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from models.analysis import Parameters
 from models.errors import InputError
+from models.formats.alignments import FATES
 from models.formats.inputs import PreparedBam, open_inputs
 from models.job import Job
 
@@ -15,6 +16,10 @@ def report_records(job: Job[Parameters]) -> None:
     _refuse_copies(inputs.files)
     tallies = inputs.tallies()
     for sample, tally in tallies.items():
+        # Only some kinds pass over these, so they are counted as part of the primary records.
+        del tally["no_qualities"]
+        without = sum(bam.index.fates[FATES.index("no_qualities")] for bam in inputs.bams(sample))
+        tally["primary_without_qualities"] = int(without)
         reads = tally["records"] - tally["secondary"] - tally["supplementary"]
         metrics = {
             "input_reads": reads,

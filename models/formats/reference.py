@@ -6,7 +6,9 @@ speed, so a genome is never copied unless it is compressed.
 """
 
 import gzip
+import os
 import re
+import weakref
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +26,7 @@ MAX_CONTIGS = 5_000_000
 
 _BLOCK_BYTES = 4096
 _CHUNK_BYTES = 64 * _BLOCK_BYTES
+_MAX_READ_BYTES = 1 << 30  # one system call returns under 2 GB
 _INDEX_FILE = "reference.npz"
 _UNPACKED_FILE = "reference.fa"
 _LINE_END = re.compile(rb"[\r\n]")
@@ -82,12 +85,20 @@ class Reference:
             return b"N" * (end - start)
         return b"N" * (low - start) + self._read(first_rank + low, first_rank + high) + b"N" * (end - high)
 
+    @cached_property
+    def _descriptor(self) -> int:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        return descriptor
+
     def _read(self, start_rank: int, end_rank: int) -> bytes:
         first = int(self.block_ranks.searchsorted(start_rank, "right")) - 1
-        last = int(self.block_ranks.searchsorted(end_rank))
-        with self.path.open("rb") as stream:
-            stream.seek(first * _BLOCK_BYTES)
-            printable = stream.read((last - first) * _BLOCK_BYTES).translate(None, _UNPRINTABLE)
+        start, end = first * _BLOCK_BYTES, int(self.block_ranks.searchsorted(end_rank)) * _BLOCK_BYTES
+        pieces = (
+            os.pread(self._descriptor, min(end - at, _MAX_READ_BYTES), at)
+            for at in range(start, end, _MAX_READ_BYTES)
+        )
+        printable = b"".join(pieces).translate(None, _UNPRINTABLE)
         skipped = start_rank - int(self.block_ranks[first])
         return printable[skipped : skipped + end_rank - start_rank]
 

@@ -9,6 +9,7 @@ import pytest
 
 from models.errors import InputError
 from models.simulate.align import example
+from tests.formats.layer import job_before
 from tests.needs import program
 
 pytest.importorskip("mappy")
@@ -42,6 +43,19 @@ def test_the_example_finds_its_truth_and_copies_count_once(simulated, run, tmp_p
         assert row["introns"] == truth["true_introns"]
     with pysam.AlignmentFile(result.folder / "aligned.bam") as bam:
         assert (bam.count("chr1"), bam.unmapped) == (20, 1)
+
+
+def test_the_result_does_not_depend_on_the_batches(simulated, tmp_path, monkeypatch):
+    def aligned(name):
+        job = job_before("align", None, tmp_path / name, simulated.inputs)
+        bam = next(job.stage_folder("merge").rglob("aligned.bam"))
+        return len(job.shard_folders("align")), [read.to_string() for read in primaries(bam).values()]
+
+    _, whole = aligned("whole")
+    monkeypatch.setattr("models.align.collect._BASES_PER_BATCH", 1500)
+    shards, in_batches = aligned("batches")
+    assert shards > 5
+    assert in_batches == whole
 
 
 def test_fast5_on_a_genome_agrees_with_minimap2_and_carries_moves(data, run, tmp_path):

@@ -1,4 +1,5 @@
 import gzip
+import json
 import shutil
 from collections import Counter
 
@@ -11,6 +12,7 @@ from models.formats.alignments import fate
 from models.formats.check import check_alignments
 from models.formats.inputs import Region, open_inputs
 from models.formats.roles import STAGES_BY_POSITION, STAGES_BY_READ
+from models.job import SUMMARY_FILE
 from tests.formats.layer import (
     by_position,
     exact_read,
@@ -118,6 +120,10 @@ def test_every_record_is_tallied_and_read_once(fasta, prepare, tmp_path):
     fates = dict.fromkeys(["unmapped", "failed_qc", "duplicate", "no_qualities", "no_sequence"], 1)
     fates |= {"primary": len(EXPECTED), "secondary": flags[256], "supplementary": flags[2048]}
     assert inputs.tally("reads") == {"records": 605, **fates}
+
+    job = run_stages(request_for({"alignments": path, "reference": fasta}), tmp_path / "job")
+    reported = json.loads((job.stage_folder("records") / SUMMARY_FILE).read_text())["records"]["reads"]
+    assert (reported["primary"], reported["primary_without_qualities"]) == (len(EXPECTED) + 1, 1)
 
     shards = inputs.read_shards(bases_per_shard=5000)
     records = [record for shard in shards for _, _, record in inputs.records(shard)]

@@ -63,7 +63,10 @@ def result(experiment, run, tmp_path_factory):
     }
     for role, text in files.items():
         (folder / role).write_text(text)
-    return run("editing", **experiment.inputs, **{role: folder / role for role in files})
+    # The control covers the plus strand's gene, and shares the site that is excluded anyway.
+    reads = edited_reads(np.random.default_rng(1), experiment.contigs, GENES[0], 60, {200: 0.5})
+    control = write_bam(folder / "ko.bam", experiment.contigs, reads)
+    return run("editing", **experiment.inputs, control=control, **{role: folder / role for role in files})
 
 
 def site(result, position):
@@ -101,6 +104,8 @@ def test_the_truth_figures_are_those_of_the_table(result):
     assert figures["recall"] == 16 / 17
     assert figures["specificity"] == pytest.approx(1 - false / (sites.height - 17))
     assert figures["f1"] == pytest.approx(32 / (33 + false))
+    paper = figures["against_control"]
+    assert (paper["false_positives"], paper["true_negatives"]) == (1, 15)
     assert figures["level_spearman"] > 0.9
     assert figures["level_ratio"] == pytest.approx(1, abs=0.1)
 
