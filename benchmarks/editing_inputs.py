@@ -54,7 +54,7 @@ def amplicon(folder: Path, length: int) -> Tile:
 
 
 def transcriptome(folder: Path) -> Tile:
-    """600 simulated genes on both strands. The median one has six reads, and reads end early as real ones do."""
+    """600 simulated genes on both strands. The median one has six reads, and many reads end early."""
     rng, spacing = np.random.default_rng(0), 6000
     contigs, reads = {"genes": random_sequence(rng, 600 * spacing)}, []
     for start in range(0, 600 * spacing, spacing):

@@ -52,7 +52,7 @@ class Forest:
         if len(training) < _MIN_TRAINING_CALLS:
             raise InputError(
                 f"{survey.name} has {len(training)} false U calls that a forest can learn from, and it needs "
-                f"{_MIN_TRAINING_CALLS}; give more reads, or use the method mixture."
+                f"{_MIN_TRAINING_CALLS}; {survey.remedy}, or use the method mixture."
             )
         return cls(training[evenly(len(training), _MAX_TRAINING_CALLS)], seed)
 

@@ -149,4 +149,15 @@ EDITING = Kind(
     ),
     check="models.editing.check:check",
     example="models.simulate.editing:example",
+    figures="models.editing.figures:FIGURES",
+    methods="C-to-U editing was assessed at each reference C with at least {min_depth} primary alignments "
+    "of mapping quality {min_mapping_quality} or more on its strand, by epipore's method {method}. "
+    "(The method mixture realigns each read to both alleles, scores U calls with a model trained on "
+    "the sample's own calls, tests each site against the errors expected of its context at a false "
+    "discovery rate of {max_fdr}, and estimates the level by a mixture likelihood. The methods "
+    "iforest, iforest_plus and cnn count the U calls that the models of Fonzino et al. judge real.) "
+    "A call needed two U reads and a level above {min_level}, and had to be absent from any control "
+    "and exclusion list.",
+    citation="Fonzino A, et al. (2024). Unraveling C-to-U RNA editing events from direct RNA sequencing. "
+    "RNA Biology 21(1).",
 )

@@ -92,7 +92,7 @@ def _write_differences(job: EditingJob, called: pl.DataFrame) -> list[dict[str, 
 
     baseline = check_baseline(samples, job.params.baseline_condition)
     keys = ["chrom", "position", "strand", *(c.name for c in ANNOTATION_COLUMNS if c.name in called)]
-    comparisons = {
+    comparisons: dict[str, dict[str, Any]] = {
         condition: {
             "baseline": baseline,
             "condition": condition,

@@ -21,6 +21,11 @@ class Survey:
     reference: Reference
     min_mapping_quality: int
 
+    @property
+    def remedy(self) -> str:
+        """For a survey that holds too little."""
+        return "give more reads" + (", or lower min_mapping_quality" if self.min_mapping_quality else "")
+
     def pileup(self, bases: Sequence[int]) -> Pileup:
         step = -(-sum(bam.aligned_bases for bam in self.bams) // SURVEY_BASES)
         ranges, contigs, passed = [], set(), 0

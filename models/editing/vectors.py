@@ -25,9 +25,9 @@ def _u_call_vectors(columns: Columns, reverse: np.ndarray) -> tuple[np.ndarray, 
     visits = np.empty(len(columns.visit_column) + 1, np.int32)
     found = 0
     for visit in range(len(columns.visit_column)):
-        column = np.uint32(columns.visit_column[visit])
+        visited = np.uint32(columns.visit_column[visit])
         visits[found] = visit
-        found += (call[column] == T) & (reference[column] == C)
+        found += (call[visited] == T) & (reference[visited] == C)
 
     vectors = np.zeros((found, VECTOR_LENGTH), np.int16)
     kept = read = 0

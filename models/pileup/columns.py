@@ -116,7 +116,7 @@ def _measure_extents(
         for word in data[cigar_starts[record] : cigar_starts[record] + 4 * operations[record]].view(
             np.uint32
         ):
-            operation, length = np.int64(word & 15), np.int64(word >> 4)
+            operation, length = word & 15, word >> 4
             query += length * ((_ALIGNED | _QUERY_ONLY) >> operation & 1)
             position += length * ((_ALIGNED | _DELETED) >> operation & 1)
             if _INTRON >> operation & 1:
@@ -167,7 +167,7 @@ def _unfold(
         row, first_visit = exon_rows[exon], visit
         exon += 1
         for word in data[cigar_starts[read] : packed].view(np.uint32):
-            operation, count = np.int64(word & 15), np.int64(word >> 4)
+            operation, count = word & 15, word >> 4
             if (_ALIGNED | _DELETED) >> operation & 1:
                 aligned = _ALIGNED >> operation & 1
                 for _ in range(count):

@@ -149,8 +149,7 @@ def _record_borders(data: np.ndarray) -> tuple[np.ndarray, bool]:
     borders = np.empty(len(data) // _CORE_BYTES + 1, np.int64)
     borders[0] = at = count = 0
     while at + 4 <= len(data):
-        size = np.int64(data[at]) | np.int64(data[at + 1]) << 8 | np.int64(data[at + 2]) << 16
-        size |= np.int64(data[at + 3]) << 24
+        size = data[at] | data[at + 1] << 8 | data[at + 2] << 16 | data[at + 3] << 24
         if size < _CORE_BYTES or size >= 1 << 29:
             return borders[: count + 1], False
         at += 4 + size

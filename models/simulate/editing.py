@@ -31,6 +31,7 @@ def edited_reads(
     depth: int,
     levels: Mapping[int, float],
     prefix: str = "read",
+    error_rate: float = 0.08,
 ) -> list[SimulatedRead]:
     """Full-length reads. `levels` maps positions to the exact share of them that carries U."""
     carriers = {at: rng.permutation(depth) < round(level * depth) for at, level in levels.items()}
@@ -43,6 +44,7 @@ def edited_reads(
             gene.exons,
             gene.reverse,
             {at: "A" if gene.reverse else "T" for at, carries in carriers.items() if carries[number]},
+            error_rate,
         )
         for number in range(depth)
     ]

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from models.editing.mixture.bayes import FalseU, log_factor_without_u, weigh_sites
+from models.editing.mixture.bayes import TYPE_WEIGHTS, FalseU, log_factors_without_u, weigh_sites
 from models.editing.mixture.context import (
     Design,
     Profile,
@@ -28,12 +28,17 @@ _STRAY_U_RATE = 2e-4
 _MAX_MEAN_RATE = 0.25
 _ROUNDS = 2
 _MAX_Z = 3
+_MAX_LOG_FACTOR = 100
+# The share of edited sites starts as if these many of each had been seen.
+_PRIOR_EDITED, _PRIOR_UNEDITED = 0.5, 50
+# Faint sites are hard to count, so it takes this many edited sites to move the split between the types.
+_PRIOR_SPLIT_SITES = 50
 
 
 class Verdict(NamedTuple):
-    """Per site. The last four suppose that it is edited, and describe its true and false U calls."""
+    """Per site: the log Bayes factor of each type of editing, then its U calls if it is edited."""
 
-    log_bayes_factor: np.ndarray
+    log_factors: np.ndarray
     true_shares: np.ndarray
     false_shares: np.ndarray
     false_rate: np.ndarray
@@ -67,8 +72,7 @@ class Background:
                 profile.tilt.predict(flanks, standard) - tilts,
             )
             background = cls(scale, rate, profile, evidence.sites.key, *own)
-            log_factors = background.judge(evidence, covariates, true_u).log_bayes_factor
-            weights = logistic(-log_factors - edited_log_odds(log_factors))
+            weights = unedited_probability(background.judge(evidence, covariates, true_u).log_factors)
         return background
 
     def expect(self, evidence: Evidence, covariates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -89,7 +93,7 @@ class Background:
         )
         has_u = np.flatnonzero(evidence.u_reads)
         kinds = self._kinds(mean[has_u], tilt[has_u], true_shares[has_u])
-        log_factors, false_shares = log_factor_without_u(c_reads), self.profile.shares(tilt)
+        log_factors, false_shares = log_factors_without_u(c_reads), self.profile.shares(tilt)
         true_alphas = true_u.profile.concentration * true_shares[has_u]
         log_factors[has_u], kind_shares, false_calls = weigh_sites(
             c_reads[has_u], u_bins[has_u], kinds, true_alphas
@@ -119,16 +123,23 @@ class Background:
         return FalseU(weights, shapes, shapes * (1 - means) / means, alphas)
 
 
-def edited_log_odds(log_bayes_factors: np.ndarray) -> float:
-    """The prior odds of editing, fitted to the sites. Before any is seen, one in a hundred is edited."""
-    prior_edited, prior_unedited = 0.5, 50
-    log_odds = np.log(prior_edited / prior_unedited)
+def fit_log_odds(log_factors: np.ndarray) -> np.ndarray:
+    """The prior odds of each type of edited site against an unedited one, by expectation maximisation."""
+    factors = np.exp(log_factors.clip(-_MAX_LOG_FACTOR, _MAX_LOG_FACTOR))
+    odds = _PRIOR_EDITED * TYPE_WEIGHTS / _PRIOR_UNEDITED
     for _ in range(200):
-        edited = logistic(log_bayes_factors + log_odds).sum()
-        last, log_odds = (
-            log_odds,
-            np.log((edited + prior_edited) / (len(log_bayes_factors) - edited + prior_unedited)),
-        )
-        if abs(log_odds - last) < 0.003:
+        unedited = 1 / (1 + factors @ odds)
+        edited = odds * (unedited @ factors)
+        split = (edited + _PRIOR_SPLIT_SITES * TYPE_WEIGHTS) / (edited.sum() + _PRIOR_SPLIT_SITES)
+        last, odds = odds, split * (edited.sum() + _PRIOR_EDITED) / (unedited.sum() + _PRIOR_UNEDITED)
+        if np.allclose(odds, last, rtol=0.002, atol=0):
             break
-    return float(log_odds)
+    return np.log(odds)
+
+
+def edited_logit(log_factors: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    return np.logaddexp(*(log_factors + log_odds).T)
+
+
+def unedited_probability(log_factors: np.ndarray) -> np.ndarray:
+    return logistic(-edited_logit(log_factors, fit_log_odds(log_factors)))

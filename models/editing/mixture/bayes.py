@@ -1,8 +1,8 @@
-"""The Bayes factor of editing at a site, exactly.
+"""The Bayes factor of editing at a site, in closed form.
 
 Of a site's U calls, some number m are true and the rest false. Given m, every unknown has a conjugate prior:
 the level and the false rate a Beta, the two spreads over the score's bins a Dirichlet. So the sum over all
-ways to choose the true calls is a convolution over the bins, and nothing needs a grid or grows with depth.
+ways to choose the true calls is a convolution over the bins, and nothing needs a grid.
 """
 
 import math
@@ -12,8 +12,10 @@ import numpy as np
 
 from models.jit import kernel
 
-# The prior of an edited site's level, as (weight, a, b) of Beta distributions: mostly low, anything possible.
-_LEVEL_PRIOR = np.array([[0.6, 2.0, 12.0], [0.4, 1.5, 1.0]])
+# Two types of edited site, each with a Beta(a, b) prior of its level: a low level, and any level. They have a
+# Bayes factor each, so that a sample's many SNPs do not vouch for its faint sites.
+LEVEL_PRIORS = np.array([[2.0, 12.0], [1.5, 1.0]])
+TYPE_WEIGHTS = np.array([0.6, 0.4])
 # No basecaller is known to read a C as U more often than as C (Fonzino et al. found up to 42%).
 _MAX_FALSE_RATE, _LIMIT_LOGIT_SD = 0.5, 0.15
 
@@ -28,6 +30,119 @@ class FalseU(NamedTuple):
 
 
 @kernel()
+def log_factors_without_u(c_reads: np.ndarray) -> np.ndarray:
+    """[site, type], for sites that have only C calls. Those need no model of errors."""
+    factors = np.empty((len(c_reads), len(LEVEL_PRIORS)))
+    for prior in range(len(LEVEL_PRIORS)):
+        a, b = LEVEL_PRIORS[prior, 0], LEVEL_PRIORS[prior, 1]
+        scale = math.lgamma(a + b) - math.lgamma(b)
+        for site in range(len(c_reads)):
+            factors[site, prior] = math.lgamma(b + c_reads[site]) - math.lgamma(a + b + c_reads[site]) + scale
+    return factors
+
+
+@kernel()
+def weigh_sites(
+    c_reads: np.ndarray, u_bins: np.ndarray, false_u: FalseU, true_alphas: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The log Bayes factors [site, type]. Then, supposing that the site is edited, the probability of each
+    kind of error and the expected number of false calls.
+    """
+    sites, kinds, types = len(c_reads), len(false_u.weights), len(LEVEL_PRIORS)
+    log_factors, kind_shares, false_calls = (
+        np.empty((sites, types)),
+        np.zeros((sites, kinds)),
+        np.zeros(sites),
+    )
+    size = int(u_bins.sum(axis=1).max()) + 1 if sites else 1
+    ways, scratch, log_null = np.empty(size), np.empty(size), np.empty(kinds)
+    level, joint, edited = np.empty((types, size)), np.empty((kinds, size)), np.empty(types)
+    for site in range(sites):
+        calls, c = int(u_bins[site].sum()), c_reads[site]
+        true_total, log_rate, log_limit = true_alphas[site].sum(), 0.0, 0.0
+        peak = null_peak = -np.inf
+        for kind in range(kinds):
+            a, b, alphas = false_u.rate_a[site, kind], false_u.rate_b[site, kind], false_u.alphas[site, kind]
+            if kind == 0 or b != false_u.rate_b[site, kind - 1]:
+                log_rate = _log_beta(a + calls, b + c) - _log_beta(a, b)
+                log_limit = _log_below_limit(a + calls, b + c)
+            all_false = _convolve_bins(u_bins[site], true_alphas[site], alphas, ways, scratch)
+            scale, ratio, false_total = (
+                np.log(false_u.weights[kind] * all_false) + log_rate,
+                1.0,
+                alphas.sum(),
+            )
+            log_null[kind] = scale + log_limit
+            null_peak = max(null_peak, log_null[kind])
+            for m in range(calls + 1):
+                joint[kind, m] = scale + np.log(ways[m] * ratio)
+                left = calls - m - 1
+                ratio *= (false_total + left) / (true_total + m) * (a + b + c + left) / (a + left)
+                if ratio > 1e50:
+                    scale, ratio = scale + np.log(ratio), 1.0
+
+        for prior in range(types):
+            a, b = LEVEL_PRIORS[prior, 0], LEVEL_PRIORS[prior, 1]
+            level[prior, 0] = _log_beta(a, b + c + calls) - _log_beta(a, b)
+            for m in range(calls):
+                level[prior, m + 1] = level[prior, m] + np.log((a + m) / (b + c + calls - m - 1))
+        for m in range(calls + 1):  # move each m's scale from `level`, which turns linear, into `joint`
+            scale = max(level[0, m], level[1, m])
+            for prior in range(types):
+                level[prior, m] = np.exp(level[prior, m] - scale)
+            for kind in range(kinds):
+                joint[kind, m] += scale
+                peak = max(peak, joint[kind, m])
+
+        edited[:] = 1e-300
+        unedited = total = 0.0
+        for kind in range(kinds):
+            unedited += np.exp(log_null[kind] - null_peak)
+            for m in range(calls + 1):
+                likelihood = np.exp(joint[kind, m] - peak)
+                for prior in range(types):
+                    edited[prior] += likelihood * level[prior, m]
+                    share = TYPE_WEIGHTS[prior] * likelihood * level[prior, m]
+                    total += share
+                    kind_shares[site, kind] += share
+                    false_calls[site] += share * (calls - m)
+        for prior in range(types):
+            log_factors[site, prior] = peak - null_peak + np.log(edited[prior] / unedited)
+        for kind in range(kinds):
+            kind_shares[site, kind] /= total
+        false_calls[site] /= total
+    return log_factors, kind_shares, false_calls
+
+
+@kernel()
+def _convolve_bins(
+    counts: np.ndarray, true_alphas: np.ndarray, false_alphas: np.ndarray, ways: np.ndarray, term: np.ndarray
+) -> float:
+    """The probability of these bins if all calls are false.
+
+    `ways[m]` becomes the weight of all choices of m true calls against the choice of none, but for the
+    Dirichlets' denominators, which depend on m alone.
+    """
+    false_total, all_false, seen = false_alphas.sum(), 1.0, 0
+    ways[0] = term[0] = 1.0
+    for i in range(len(counts)):
+        count = int(counts[i])
+        if count == 0:
+            continue
+        for m in range(count):
+            all_false *= (false_alphas[i] + m) / (false_total + seen + m)
+            odds = (true_alphas[i] + m) / (false_alphas[i] + count - m - 1)
+            term[m + 1] = term[m] * odds * (count - m) / (m + 1)
+        for m in range(seen + count, -1, -1):
+            total = 0.0
+            for here in range(max(0, m - seen), min(count, m) + 1):
+                total += term[here] * ways[m - here]
+            ways[m] = total
+        seen += count
+    return all_false
+
+
+@kernel()
 def _log_beta(a: float, b: float) -> float:
     return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
 
@@ -35,93 +150,6 @@ def _log_beta(a: float, b: float) -> float:
 @kernel()
 def _log_below_limit(a: float, b: float) -> float:
     """ln P(rate < `_MAX_FALSE_RATE`) under Beta(a, b), whose logit is close to normal."""
-    z = (np.log(a / b) - np.log(_MAX_FALSE_RATE / (1 - _MAX_FALSE_RATE))) / np.sqrt(
-        1 / a + 1 / b + _LIMIT_LOGIT_SD**2
-    )
+    distance = np.log(a / b * (1 - _MAX_FALSE_RATE) / _MAX_FALSE_RATE)
+    z = distance / np.sqrt(1 / a + 1 / b + _LIMIT_LOGIT_SD**2)
     return np.log(math.erfc(z / np.sqrt(2)) / 2 + 1e-30) if z > -4 else 0.0
-
-
-@kernel()
-def log_factor_without_u(c_reads: np.ndarray) -> np.ndarray:
-    """The log Bayes factor of sites that have only C calls, which needs no model of errors."""
-    factors = np.zeros(len(c_reads))
-    for prior in range(len(_LEVEL_PRIOR)):
-        weight, a, b = _LEVEL_PRIOR[prior]
-        scale = _log_beta(a, b) - math.lgamma(a)
-        for site in range(len(c_reads)):
-            factors[site] += weight * np.exp(
-                math.lgamma(b + c_reads[site]) - math.lgamma(a + b + c_reads[site]) - scale
-            )
-    return np.log(factors)
-
-
-@kernel()
-def weigh_sites(
-    c_reads: np.ndarray, u_bins: np.ndarray, false_u: FalseU, true_alphas: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The log Bayes factor; and, supposing the site is edited, the probability of each kind of site and the
-    expected number of false calls.
-    """
-    sites, bins = u_bins.shape
-    kinds = len(false_u.weights)
-    log_factors, kind_shares, false_calls = np.empty(sites), np.zeros((sites, kinds)), np.zeros(sites)
-    most = int(u_bins.max() * bins) + 1 if sites else 1
-    ways, term, log_level = np.empty(most), np.empty(most), np.empty(most)
-    log_joint, log_null = np.empty((kinds, most)), np.empty(kinds)
-    prior_scales = np.array([np.log(weight) - _log_beta(a, b) for weight, a, b in _LEVEL_PRIOR])
-    for site in range(sites):
-        calls, c = int(u_bins[site].sum()), c_reads[site]
-        log_level[: calls + 1] = -np.inf
-        for prior in range(len(_LEVEL_PRIOR)):
-            _, a, b = _LEVEL_PRIOR[prior]
-            value = prior_scales[prior] + _log_beta(a, b + c + calls)
-            for m in range(calls + 1):
-                log_level[m] = np.logaddexp(log_level[m], value)
-                value += np.log((a + m) / (b + c + calls - m - 1)) if m < calls else 0.0
-
-        true_total, log_rate = true_alphas[site].sum(), 0.0
-        for kind in range(kinds):
-            a, b, alphas = false_u.rate_a[site, kind], false_u.rate_b[site, kind], false_u.alphas[site, kind]
-            if kind == 0 or b != false_u.rate_b[site, kind - 1]:
-                log_rate = _log_beta(a + calls, b + c) - _log_beta(a, b)
-            # ways[m] weighs all choices of m true calls against the choice of none.
-            false_total, all_false, seen, ways[0] = alphas.sum(), 1.0, 0, 1.0
-            for i in range(bins):
-                count = int(u_bins[site, i])
-                if count == 0:
-                    continue
-                term[0] = 1.0
-                for m in range(count):
-                    all_false *= (alphas[i] + m) / (false_total + seen + m)
-                    odds = (true_alphas[site, i] + m) / (alphas[i] + count - m - 1)
-                    term[m + 1] = term[m] * odds * (count - m) / (m + 1)
-                for m in range(seen + count, -1, -1):
-                    total = 0.0
-                    for here in range(max(0, m - seen), min(count, m) + 1):
-                        total += term[here] * ways[m - here]
-                    ways[m] = total
-                seen += count
-            value = np.log(false_u.weights[kind] * all_false) + log_rate
-            log_null[kind] = value + _log_below_limit(a + calls, b + c)
-            ratio = 1.0
-            for m in range(calls + 1):
-                log_joint[kind, m] = value + np.log(ways[m] * ratio) + log_level[m]
-                left = calls - m - 1
-                ratio *= (false_total + left) / (true_total + m) * (a + b + c + left) / (a + left)
-                if ratio > 1e50:
-                    value, ratio = value + np.log(ratio), 1.0
-
-        peak, null_peak = log_joint[:, : calls + 1].max(), log_null.max()
-        edited = unedited = 0.0
-        for kind in range(kinds):
-            unedited += np.exp(log_null[kind] - null_peak)
-            for m in range(calls + 1):
-                share = np.exp(log_joint[kind, m] - peak)
-                edited += share
-                kind_shares[site, kind] += share
-                false_calls[site] += share * (calls - m)
-        log_factors[site] = peak - null_peak + np.log(edited / unedited)
-        for kind in range(kinds):
-            kind_shares[site, kind] /= edited
-        false_calls[site] /= edited
-    return log_factors, kind_shares, false_calls

@@ -15,7 +15,7 @@ from models.jit import kernel
 _LETTERS = 5
 _FLANKS = [0, 1, 2, 4, 5, 6]
 # Each term's positions among the six flanking bases, and its ridge penalty (1 / variance of the logit).
-_TERMS = {
+_TERMS: dict[tuple[int, ...], float] = {
     **{(i,): 10.0 if i in (2, 3) else 20.0 for i in range(6)},
     **{(i, i + 1): 30.0 for i in (1, 2, 3)},
     **{(i, i + 1, i + 2): 40.0 for i in (1, 2)},

@@ -7,7 +7,14 @@ from typing import Self
 import numpy as np
 
 from models.editing.method import Estimates
-from models.editing.mixture.background import Background, Verdict, edited_log_odds
+from models.editing.mixture.background import (
+    Background,
+    Verdict,
+    edited_logit,
+    fit_log_odds,
+    unedited_probability,
+)
+from models.editing.mixture.bayes import TYPE_WEIGHTS
 from models.editing.mixture.context import Design, Rate, bin_ranks, flank_numbers, logistic
 from models.editing.mixture.read_score import BINS
 from models.editing.mixture.scorer import Evidence, MixtureScorer, TrueU, fit_undecided, telling_sites
@@ -37,7 +44,7 @@ class MixtureModel:
     mean_c_quality: np.ndarray
     background: Background
     controlled: Background | None
-    log_odds: float
+    log_odds: np.ndarray
     min_probability: float
 
     @classmethod
@@ -55,10 +62,9 @@ class MixtureModel:
         mean_quality = (evidence.c_quality_sums.T @ (1 / reads)) / max(evidence.c_reads @ (1 / reads), 1e-9)
         covariates = _quality_covariates(evidence, mean_quality)
         background = Background.fit(evidence, covariates, scorer.true_u)
-        log_factors = background.judge(evidence, covariates, scorer.true_u).log_bayes_factor
-        unedited = logistic(-log_factors - edited_log_odds(log_factors))
+        unedited = unedited_probability(background.judge(evidence, covariates, scorer.true_u).log_factors)
         undecided = fit_undecided(Design(flank_numbers(evidence.sites.context)), evidence, unedited)
-        model = cls(scorer.true_u, undecided, mean_quality, background, None, 0.0, 1.0)
+        model = cls(scorer.true_u, undecided, mean_quality, background, None, np.log(TYPE_WEIGHTS), 1.0)
 
         if (
             control is not None
@@ -71,9 +77,9 @@ class MixtureModel:
 
         spread = evenly(len(sites), _MAX_SHARE_SITES)
         chunks = _chunks(sites.select(spread), None if control is None else control.select(spread))
-        log_factors = np.concatenate([model._judge(*chunk).log_bayes_factor for chunk in chunks])
-        log_odds = edited_log_odds(log_factors)
-        threshold = _calling_threshold(logistic(log_factors + log_odds), max_fdr)
+        log_factors = np.concatenate([model._judge(*chunk).log_factors for chunk in chunks])
+        log_odds = fit_log_odds(log_factors)
+        threshold = _calling_threshold(logistic(edited_logit(log_factors, log_odds)), max_fdr)
         return replace(model, log_odds=log_odds, min_probability=threshold)
 
     def estimate(self, sites: SiteCounts, control: SiteCounts | None) -> Estimates:
@@ -81,9 +87,10 @@ class MixtureModel:
         for chunk, control_chunk in _chunks(sites, control):
             verdict = self._judge(chunk, control_chunk)
             levels.append(self._level(chunk, verdict))
-            log_factors.append(verdict.log_bayes_factor)
-        level, log_factor = Fractions(*np.concatenate(levels, axis=1)), np.concatenate(log_factors)
-        probability = logistic(log_factor + self.log_odds)
+            log_factors.append(verdict.log_factors)
+        level, by_type = Fractions(*np.concatenate(levels, axis=1)), np.concatenate(log_factors)
+        probability = logistic(edited_logit(by_type, self.log_odds))
+        log_factor = edited_logit(by_type, np.log(TYPE_WEIGHTS))
         return Estimates(
             level, Evidence(sites).u_reads, probability >= self.min_probability, probability, log_factor
         )
@@ -102,7 +109,7 @@ class MixtureModel:
     def describe(self) -> dict[str, float]:
         return {
             "min_probability": self.min_probability,
-            "edited_share": float(logistic(np.array(self.log_odds))),
+            "edited_share": float(logistic(np.logaddexp(*self.log_odds))),
             "false_u_rate": float(np.median(logistic(self.background.rate.logit.by_flank))),
             "true_u_read_as_c": float(np.median(logistic(self.true_u.read_as_c.logit.by_flank))),
         }

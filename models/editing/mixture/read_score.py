@@ -73,6 +73,10 @@ class ReadScore:
         return np.searchsorted(self.borders, scores)
 
 
+def qualities_of(features: np.ndarray) -> np.ndarray:
+    return np.expm1(features[:, :_WINDOW])
+
+
 def call_features(columns: Columns, visits: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """A row per visit, from the three bases on each side of the call and the read's mean quality."""
     return _call_features(columns, columns.reads_of(visits), columns.visit_column[visits], centres[visits])

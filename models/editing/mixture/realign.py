@@ -31,10 +31,10 @@ def realign(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
     for read in range(len(columns.visit_borders) - 1):
         first, last = columns.column_borders[read], columns.column_borders[read + 1] - 1
         for visit in range(columns.visit_borders[read], columns.visit_borders[read + 1]):
-            column = np.int64(columns.visit_column[visit])
+            column = columns.visit_column[visit]
             if column - FLANK < first or column + FLANK > last:
                 continue
-            centre = np.int64(query[column])
+            centre = query[column]
             # Most reads show a C between two matches, which no other alignment beats. Beside another C, a gap
             # may lie further along the run.
             plain = (call[column] == C) & (query[column + 1] - query[column - 1] == 2)
@@ -46,7 +46,7 @@ def realign(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
                 verdict = SAYS_C
             else:
                 left, right = max(column - _ALIGNED_FLANK, first), min(column + _ALIGNED_FLANK, last)
-                start = np.int64(query[left])
+                start = query[left]
                 length = query[right] + (call[right] != DELETION) - start
                 if length > _MAX_SEGMENT:
                     continue

@@ -25,6 +25,7 @@ _MIN_T_SITES = 20
 _MAX_TRAINING_CALLS = 12_000
 _MAX_CALLS_PER_SITE = 10
 _MAX_T_SITES = 4_000
+_EXAMPLES = 500
 # Beyond this many U calls a site's own quirks outweigh sampling, and more reads would only feign certainty.
 _MAX_U_CALLS = 100
 _QUALITY_POINTS = np.round(8 * np.log1p(np.arange(256))).astype(np.int32)
@@ -74,14 +75,19 @@ class TrueU:
 
 @dataclass(frozen=True)
 class MixtureScorer:
+    """The examples are the features of a few training calls, for the report's figures."""
+
     score: ReadScore
     true_u: TrueU
+    true_examples: np.ndarray
+    false_examples: np.ndarray
 
     extra_columns: ClassVar[int] = CLASSES + 2
 
     @classmethod
     def learn(cls, sample: Survey, control: Survey | None, seed: int) -> Self:
-        score = _learn_score(sample)
+        true_calls, false_calls, false_weights = _training_calls(sample)
+        score = ReadScore.fit(true_calls, false_calls, false_weights)
         sites = count_bases(
             sample.pileup([T]), extra_columns=cls.extra_columns, add_extra=partial(_add, score)
         )
@@ -100,7 +106,9 @@ class MixtureScorer:
             fit_undecided(design, evidence, weights),
             fit_profile(design, evidence.thinned()[1], weights, {0.0: 1.0})[0],
         )
-        return cls(score, true_u)
+        return cls(
+            score, true_u, *(calls[evenly(len(calls), _EXAMPLES)] for calls in (true_calls, false_calls))
+        )
 
     def classify(self, batch: Batch) -> np.ndarray:
         return _classify(self.score, batch.columns)[0]
@@ -123,7 +131,8 @@ def fit_undecided(design: Design, evidence: Evidence, weights: np.ndarray) -> Ra
     return fit_rate(design, evidence.undecided * 1.0, reads * 1.0, weights)[0]
 
 
-def _learn_score(survey: Survey) -> ReadScore:
+def _training_calls(survey: Survey) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The features of U calls at a reference T and at a reference C, and the weights of the second."""
     true_u, false_u, false_keys, decided_keys = [], [], [], []
     for batch in survey.pileup([C, T]):
         columns = batch.columns
@@ -140,7 +149,7 @@ def _learn_score(survey: Survey) -> ReadScore:
     if (found := sum(map(len, true_u))) < _MIN_TRUE_CALLS:
         raise InputError(
             f"{survey.name} has {found} usable U calls at a reference T, and learning what a U looks like "
-            f"needs {_MIN_TRUE_CALLS}; give more reads."
+            f"needs {_MIN_TRUE_CALLS}; {survey.remedy}."
         )
     keys, decided = np.concatenate(false_keys), np.sort(np.concatenate(decided_keys))
     _, site, u_reads = np.unique(keys, return_inverse=True, return_counts=True)
@@ -150,7 +159,7 @@ def _learn_score(survey: Survey) -> ReadScore:
     # No one site may shape the score, least of all an edited one.
     weights = np.minimum(1, _MAX_CALLS_PER_SITE / np.bincount(site[chosen])[site[chosen]])
     true_features = np.concatenate(true_u)[evenly(found, _MAX_TRAINING_CALLS)]
-    return ReadScore.fit(true_features, np.concatenate(false_u)[chosen], weights)
+    return true_features, np.concatenate(false_u)[chosen], weights
 
 
 def _classify(score: ReadScore, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
