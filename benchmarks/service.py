@@ -18,12 +18,13 @@ import numpy as np
 import polars as pl
 import psutil
 import pyarrow as pa
+import pysam
 from sqlalchemy import event
 
 from app.store.loading import attach_rows, drop_rows, load_rows
 from app.store.result_tables import result_tables
+from benchmarks.editing_inputs import Tile, lay_tiles
 from benchmarks.measure import DATA, report
-from benchmarks.repeated_reads import repeat_reads
 from models.catalog import load_kind
 from models.results import BATCH_ROWS, arrow_schema
 from tests.service.lab import Lab, lab_settings, until
@@ -115,8 +116,9 @@ def time_paging(lab: Lab, id: str, count: int = 20_000_000) -> None:
     with lab.engine.begin() as connection:
         attach_rows(connection, TABLE, result_id)
 
+    route = f"/analyses/{id}/tables/reads"
+
     def page_s(**query: str) -> float:
-        route = f"/analyses/{id}/tables/reads"
         assert len(lab.http.get(route, params=query).json()["rows"]) == 1000
         return median_s(lambda: lab.http.get(route, params=query))
 
@@ -128,6 +130,8 @@ def time_paging(lab: Lab, id: str, count: int = 20_000_000) -> None:
         page_s(region=f"chr19:{count // 100 - 9}-{count // 100}") / first,
         at_most=2,
     )
+    by_probability = {"sort": "-probability", "limit": "25"}
+    report("A sorted page of 20 M rows", median_s(lambda: lab.http.get(route, params=by_probability), 3), "s")
     report("Whole contig's region ÷ first page", page_s(region="chr17") / first, at_most=2)
 
 
@@ -194,7 +198,9 @@ def main() -> None:
             time_uploads(lab, big)
             time_load(lab)
             time_paging(lab, id)
-            large = repeat_reads(scratch)
+            contigs = {entry.name: entry.sequence for entry in pysam.FastxFile(str(READS / "curlcake.fa"))}
+            tiled = lay_tiles(scratch / "large", [Tile(READS / "curlcake_guppy3.bam", contigs, copies=1000)])
+            large = {"alignments": tiled.bam, "reference": tiled.fasta}
             inputs = {
                 role: lab.create("/files/register", path=str(path))["id"] for role, path in large.items()
             }

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -67,31 +68,34 @@ def _run_examples(client: Client, scratch: Path) -> str:
     print(
         "All data below is simulated. The first run also compiles code, which later runs reuse.", flush=True
     )
-    examples: dict[str, Example] = {}
     submitted: dict[str, Json] = {}
+    unshown: deque[tuple[str, Example]] = deque()
     for kind in all_kinds():
         folder = scratch / kind.name
         folder.mkdir()
         try:
-            example = examples[kind.name] = resolve_name(kind.example)(folder)
+            example = resolve_name(kind.example)(folder)
         except ModuleNotFoundError as error:
             print(f"\n{kind.name} is left out: it needs the optional package {error.name}.")
             continue
         submitted[kind.name] = _submit(client, kind, example, folder, submitted)
+        unshown.append((kind.name, example))
+        while unshown and client.request("GET", f"/analyses/{submitted[unshown[0][0]]['id']}")["finished_at"]:
+            _show(client, *unshown.popleft(), submitted)
+    for name, example in unshown:
+        _show(client, name, example, submitted)
+    return f"/analyses/{submitted['editing']['id']}/tables/sites?called=true"
 
-    failed = []
-    for name, analysis in submitted.items():
-        try:
-            client.wait(analysis["id"])
-            print(f"\n{name}: {examples[name].table}, beside the truth")
-            print(_compare(client, analysis["id"], examples[name]), flush=True)
-        except ServerError as error:
-            print(f"\n{name} failed: {error}", flush=True)
-            failed.append(name)
-    if failed:
-        raise EpiporeError(f"These examples failed: {', '.join(failed)}.")
-    first = next(iter(submitted))
-    return f"/analyses/{submitted[first]['id']}/tables/{examples[first].table}?limit=3"
+
+def _show(client: Client, kind: str, example: Example, submitted: Mapping[str, Json]) -> None:
+    try:
+        analysis = client.wait(submitted[kind])
+    except ServerError as error:
+        raise EpiporeError(f"The example of {kind} failed: {error}") from None
+    print(
+        f"\n{kind}: {example.table}, beside the truth\n{_compare(client, analysis['id'], example)}",
+        flush=True,
+    )
 
 
 def _submit(

@@ -43,7 +43,13 @@ def write_part(table: Table, rows: Any, path: Path) -> None:
         else pa.nulls(len(given), field.type)
         for field in schema
     ]
-    pq.write_table(pa.table(columns, schema=schema), path, compression="lz4", use_dictionary=False)
+    pq.write_table(
+        pa.table(columns, schema=schema),
+        path,
+        compression="lz4",
+        use_dictionary=False,
+        write_statistics=False,
+    )
 
 
 def _conform(values: pa.ChunkedArray, type: pa.DataType) -> pa.ChunkedArray:
@@ -110,9 +116,11 @@ def _from_json(text: str) -> Any:
 
 def _join_parts(table: Table, parts: Sequence[Path], path: Path) -> int:
     row_count = 0
-    # A dictionary of numbers doubles the time of writing, and saves little.
+    # A dictionary of numbers doubles the time of writing and statistics add half again, for little gain.
     texts = [column.name for column in table.columns if column.type == "text"]
-    with pq.ParquetWriter(path, arrow_schema(table), compression="zstd", use_dictionary=texts) as writer:
+    with pq.ParquetWriter(
+        path, arrow_schema(table), compression="zstd", use_dictionary=texts, write_statistics=False
+    ) as writer:
         for part in parts:
             for batch in read_batches(part):
                 writer.write_batch(batch)

@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 
 from celery import signals
@@ -36,6 +37,8 @@ class Worker:
     def run(self) -> None:
         """Until SIGTERM or SIGINT, which hand the running steps back to the queue."""
         self._wait_for_server()
+        # Celery's warning is about pickled messages; these hold nothing, and are JSON.
+        warnings.filterwarnings("ignore", "You're running the worker with superuser")
         celery = self._service.broker.celery
         celery.task(name=WORK_TASK, shared=False, typing=False)(self._work)
         signals.worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)

@@ -53,6 +53,9 @@ COMPARE = Kind(
     stages=(Stage("compare", "models.comparing.stage:compare"),),
     check="models.comparing.kind:check",
     example="models.simulate.comparing:example",
+    figures="models.comparing.figures:FIGURES",
+    methods="Each condition's levels were compared with the baseline's, with replicates as the unit and each "
+    "weighted by its effective reads. P values were adjusted by the Benjamini-Hochberg method.",
 )
 
 
