@@ -15,19 +15,19 @@ class _Record(BaseModel):
 
 
 class Calibration(_Record):
-    """ln(likelihood ratio) = slope × (score − midpoint) × length / (length + half_length) + intercept.
+    """ln(likelihood ratio) = slope × (score − midpoint) × sites / (sites + half_sites) + intercept.
 
-    Evidence adds up along a read until errors that its sites share take over, at about `half_length` bases.
+    Evidence adds up along a read until errors that its sites share take over, at about `half_sites`.
     """
 
     slope: float = Field(ge=0)
     midpoint: float
-    half_length: float = Field(ge=0)
+    half_sites: float = Field(ge=0)
     intercept: float
 
 
 class NullScores(_Record):
-    """Unlabelled reads score around `centre`, with the spread `spread` × (length / 1,000)^−`exponent`."""
+    """Unlabelled reads score around `centre`, with the spread `spread` × (sites / 250)^−`exponent`."""
 
     centre: float
     spread: float = Field(gt=0)

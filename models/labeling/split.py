@@ -11,6 +11,8 @@ _SKETCH_BASES = 48
 _SKETCH_WEIGHTS = np.uint64(0x9E3779B97F4A7C15) ** np.arange(1, _SKETCH_BASES + 1, dtype=np.uint64)
 _LENGTH_BINS = 10
 _MIN_READS_TO_LEARN = 10
+# Reads of a gene that the other class lacks still count, at about a fifth of the weight.
+_UNMATCHED_WEIGHT = 0.125
 
 
 @dataclass(frozen=True)
@@ -93,13 +95,18 @@ def length_bins(lengths: np.ndarray) -> np.ndarray:
 
 
 def balancing_weights(labels: np.ndarray, *strata: np.ndarray) -> np.ndarray:
-    """Give both classes the same weight in each stratum, as far as it has both. The mean weight is 1."""
+    """Give both classes the same weight in each stratum, as far as it has both.
+
+    The weights add up to the number of reads that they are worth.
+    """
     sides, weights = labels.astype(np.int64), np.ones(len(labels))
     for stratum in strata:
         weights = _even(weights, sides)
-        totals = np.bincount(2 * stratum + sides, weights, 2 * stratum.max() + 2).reshape(-1, 2) + 1
+        totals = np.bincount(2 * stratum + sides, weights, 2 * stratum.max() + 2).reshape(-1, 2)
+        totals += 1 + _UNMATCHED_WEIGHT * totals.sum(1, keepdims=True)
         weights *= totals[stratum, 1 - sides] / totals.sum(1)[stratum]
-    return _even(weights, sides)
+    weights = _even(weights, sides)
+    return weights * weights.sum() / (weights @ weights)
 
 
 def _even(weights: np.ndarray, sides: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from models.analysis import READ_ID, SAMPLE, Column, Table
+from models.analysis import CONDITION, READ_ID, SAMPLE, Column, Table
 
 _LENGTH = Column("length", "integer", "Reference bases that the read spans, without introns.")
 _PROBABILITY = Column(
@@ -50,7 +50,7 @@ HELD_OUT = Table(
         SAMPLE,
         READ_ID,
         Column("role", "text", "labeled, unlabeled or control."),
-        Column("locus", "text", "The gene or template that the read was grouped under."),
+        Column("locus", "text", "Where one read of the same gene or template starts."),
         _LENGTH,
         _PROBABILITY,
     ),
@@ -61,11 +61,12 @@ READS = Table(
     "Every scored read of the samples. The summary counts the others, by reason.",
     (
         SAMPLE,
+        CONDITION,
         READ_ID,
         _LENGTH,
-        Column("score", "real", "The model's own output, from 0 to 1, before the control corrects it."),
+        Column("score", "real", "The probability before the control corrects it; RNAkinet's own output."),
         _PROBABILITY,
-        Column("labeled", "boolean", "Whether the probability is above the parameter threshold."),
+        Column("labeled", "boolean", "Whether the probability is above the sample's threshold in fractions."),
     ),
 )
 
@@ -80,9 +81,10 @@ FRACTIONS = Table(
         SAMPLE,
         Column("role", "text", "sample or control."),
         Column("reads", "integer", "Scored reads."),
+        Column("threshold", "real", "The probability above which a read is called labelled."),
         Column("called", "real", "The share of them called labelled; in a control, the false-positive rate."),
         Column("fraction", "real", "The estimated share of labelled molecules."),
-        Column("low", "real", "Lower end of its 95% interval."),
+        Column("low", "real", "Lower end of its 95% interval, given the label strength of the training."),
         Column("high", "real", "Upper end of its 95% interval."),
     ),
 )

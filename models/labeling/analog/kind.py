@@ -6,8 +6,10 @@ from pydantic import Field
 
 from models.analysis import SAMPLE, Column, Kind, Role, Stage, Table
 from models.formats.roles import REFERENCE, STAGES_BY_READ
-from models.labeling.kind import Base, read_roles
+from models.labeling.kind import CITATION, Base, read_roles
 from models.signal.declaration import SIGNAL_STAGES, SignalParameters
+
+COUNT_STAGE = "count"
 
 
 class AnalogParameters(SignalParameters):
@@ -98,9 +100,17 @@ ANALOG = Kind(
     stages=(
         *STAGES_BY_READ,
         *SIGNAL_STAGES,
-        Stage("count", "models.labeling.analog.count:count", "models.labeling.analog.count:plan", gpu=True),
+        Stage(COUNT_STAGE, "models.labeling.analog.count:count", "models.signal.shards:plan_reads", gpu=True),
         Stage("compare", "models.labeling.analog.compare:compare"),
     ),
     check="models.labeling.analog.check:check_analog",
-    example="models.simulate.labeling:analog_example",
+    example="models.simulate.labeling_examples:analog_example",
+    figures="models.labeling.analog.figures:FIGURES",
+    methods=(
+        "Reads of fully substituted transcripts were compared with unmodified ones with epipore. The miscall "
+        "rate is the share of substitutions and deletions at the replaced base. Where signal was given, each "
+        "read's current was scaled on the 5-mers without that base. The probability of detection by read length "
+        "assumes that the analog replaces {incorporation} of a base that makes up a quarter of the transcript."
+    ),
+    citation=CITATION,
 )

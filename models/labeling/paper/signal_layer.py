@@ -67,14 +67,15 @@ def signal_features(
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.concatenate(
             [
-                _rescaled(members @ sums / (members @ counts), group_table, group_anchors),
-                _rescaled(sums / counts, table_pa, kmer_anchors),
-                _rescaled(stay_sums / stay_counts, table_pa, kmer_anchors),
+                rescaled(members @ sums / (members @ counts), group_table, group_anchors),
+                rescaled(sums / counts, table_pa, kmer_anchors),
+                rescaled(stay_sums / stay_counts, table_pa, kmer_anchors),
             ]
         )
 
 
-def _rescaled(observed: np.ndarray, expected: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+def rescaled(observed: np.ndarray, expected: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    """Shifted and scaled so that the anchors have the mean and SD that they are expected to."""
     seen = anchors & ~np.isnan(observed)
     if seen.sum() < 2:
         return np.full_like(observed, np.nan)
