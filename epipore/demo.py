@@ -126,7 +126,7 @@ def _compare(client: Client, analysis_id: str, example: Example) -> str:
         page = client.request(
             "GET", f"/analyses/{analysis_id}/tables/{example.table}", params={**keys, "limit": 1}
         )
-        row = next(iter(page["rows"]), {})
+        row: Json = next(iter(page["rows"]), {})
         lines.append([*map(_cell, truth.values()), *(_cell(row.get(column)) for column in example.shown)])
     return _aligned(lines)
 

@@ -14,10 +14,11 @@ from typing import Any
 from epipore.errors import EpiporeError
 from epipore.progress import progress_bar
 from models.analysis import Kind, Parameters
+from models.devices import cuda_is_available
 from models.job import Device
 from models.lifeline import exit_with_parent
 from models.request import Request
-from models.steps import Step, cuda_is_available, locate, phases
+from models.steps import Step, locate, phases
 
 
 def run_locally(

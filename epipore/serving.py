@@ -25,7 +25,7 @@ from app.store.schema import Queue
 from app.store.service import Service
 from app.store.setup import prepare
 from epipore.errors import EpiporeError
-from models.steps import cuda_is_available
+from models.devices import cuda_is_available
 
 _WORKER_RESTART_S = 2
 _SHUTDOWN_S = 10
