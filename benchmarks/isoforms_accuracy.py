@@ -9,26 +9,45 @@ SETS = ("a549_drna", "sirv_cdna", "pbmc_chr1", "pbmc_chr2")
 
 
 def inputs_of(folder):
-    return {"alignments": folder / "reads.bam", "reference": folder / "genome.fa.gz", "annotation": folder / "genes.gtf.gz"}
+    return {
+        "alignments": folder / "reads.bam",
+        "reference": folder / "genome.fa.gz",
+        "annotation": folder / "genes.gtf.gz",
+    }
 
 
 def agreement(folder, reads):
     """A row per spliced read that IsoQuant calls unique: is its isoform our only one, or among ours?"""
     theirs = pl.read_csv(folder / "isoquant.read_assignments.tsv.gz", separator="\t", infer_schema=False)
-    theirs = theirs.filter(pl.col("assignment_type").str.starts_with("unique"), pl.col("exons").str.contains(","))
+    theirs = theirs.filter(
+        pl.col("assignment_type").str.starts_with("unique"), pl.col("exons").str.contains(",")
+    )
     ours = reads.group_by("read_id").agg(ours="isoform_id", assignment=pl.col("assignment").first())
     among = pl.col("ours").list.contains(pl.col("isoform_id")).fill_null(False)
-    return theirs.join(ours, "read_id", how="left").with_columns(among=among, same=among & (pl.col("assignment") == "unique"))
+    return theirs.join(ours, "read_id", how="left").with_columns(
+        among=among, same=among & (pl.col("assignment") == "unique")
+    )
 
 
 def main():
     folders = [DATA / "nanoid" / "isoforms" / name for name in SETS]
-    for name, options in (("defaults", {}), ("novel off", {"novel": False}), ("inner poly(A) sites on", {"inner_polya_sites": "on"})):
+    for name, options in (
+        ("defaults", {}),
+        ("novel off", {"novel": False}),
+        ("inner poly(A) sites on", {"inner_polya_sites": "on"}),
+    ):
         results = [analyse("isoforms", **inputs_of(folder), **options) for folder in folders]
-        rows = [agreement(folder, result.table("reads")) for folder, result in zip(folders, results, strict=True)]
+        rows = [
+            agreement(folder, result.table("reads")) for folder, result in zip(folders, results, strict=True)
+        ]
         for label, part in (*zip(SETS, rows, strict=True), ("all", pl.concat(rows))):
             bound = 0.97 if label == "all" else None
-            report(f"{name}, {label}: the same single isoform", part["same"].mean(), f"of {len(part)}", at_least=bound)
+            report(
+                f"{name}, {label}: the same single isoform",
+                part["same"].mean(),
+                f"of {len(part)}",
+                at_least=bound,
+            )
         report(f"{name}, all: IsoQuant's isoform among ours", pl.concat(rows)["among"].mean())
         origins = results[SETS.index("sirv_cdna")].table("isoforms")["origin"]
         report(f"{name}: true SIRV isoforms", origins.str.starts_with("known").sum(), at_least=45)

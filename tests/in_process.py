@@ -1,7 +1,9 @@
 """A whole analysis in this process, for tests and benchmarks that run many small ones."""
 
 import tempfile
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 import polars as pl
@@ -23,22 +25,27 @@ class Analysis:
         return self.tables[name]
 
 
-def analyse(kind_name, /, **options):
-    """Takes what the `run` fixture takes. Bad input raises InputError."""
+@contextmanager
+def run_until(stage_name, kind_name, /, **options):
+    """The job that a stage would see. With no stage's name, that of the assembly."""
     kind = load_kind(kind_name)
+    kind = replace(kind, stages=tuple(takewhile(lambda stage: stage.name != stage_name, kind.stages)))
     given = {role.name: options.pop(role.name) for role in kind.input_roles if role.name in options}
     inputs = {
         role: [InputFile.from_path(path) for path in (paths if isinstance(paths, list) else [paths])]
         for role, paths in given.items()
     }
+    params = kind.parameters(**options)
     request = build_request(
-        kind,
-        inputs,
-        kind.parameters(**options),
-        lambda cell: InputFile.from_path(given["samples"].parent / cell),
+        kind, inputs, params, lambda cell: InputFile.from_path(given["samples"].parent / cell)
     )
     with tempfile.TemporaryDirectory() as scratch:
-        job = run_stages(request, Path(scratch))
+        yield run_stages(request, Path(scratch))
+
+
+def analyse(kind_name, /, **options):
+    """Takes what the `run` fixture takes. Bad input raises InputError."""
+    with run_until(None, kind_name, **options) as job:
         assemble(job)
         return Analysis(
             {path.stem: pl.read_parquet(path.read_bytes()) for path in (job.folder / "tables").iterdir()},

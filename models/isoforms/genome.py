@@ -51,8 +51,8 @@ def plan_loci(job: Job[IsoformParameters]) -> list[list[int]]:
 def assign_loci(job: Job[IsoformParameters], shard: list[int]) -> None:
     inputs, params = open_inputs(job), job.params
     genome = Genome(inputs.reference)
-    catalogue = Catalogue(transcripts_between(job, *shard), params.junction_tolerance)
     given = junctions_between(job, *shard)
+    catalogue = Catalogue(transcripts_between(job, *shard), params.junction_tolerance, given)
     given |= {
         intron: catalogue.transcripts[holders[0][0]].strand for intron, holders in catalogue.holders.items()
     }

@@ -10,8 +10,8 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from models.errors import InputError
-from models.formats.identifiers import bare_id
 from models.formats.genes import TRANSCRIPT_KEY, read_exons
+from models.formats.identifiers import bare_id
 from models.formats.inputs import Inputs, Region, open_inputs
 from models.formats.reference import Reference
 from models.formats.splice_junctions import read_star_junctions

@@ -16,6 +16,7 @@ MIN_INTRON = 20
 _MAX_SLIDE, _SHORT_EXON, _LENGTH_SLACK = 30, 50, 15
 # Costs of an intron that is within the tolerance; that is misaligned; and that is near, but would alter the RNA.
 INEXACT, MISALIGNED, LOOSE = 5, 12, 100
+_PAGE_BITS = 12
 
 
 @dataclass(frozen=True)
@@ -51,16 +52,24 @@ class Fit(NamedTuple):
 
 
 class Catalogue:
-    """The transcripts of a shard, to which novel ones are added."""
+    """The transcripts of a shard, to which novel ones are added.
 
-    def __init__(self, transcripts: Iterable[Transcript], tolerance: int) -> None:
+    An intron that short reads `confirmed`, and the annotation lacks, is never taken for a misaligned neighbour.
+    """
+
+    def __init__(
+        self, transcripts: Iterable[Transcript], tolerance: int, confirmed: Iterable[Intron]
+    ) -> None:
         self.transcripts: list[Transcript] = []
         self.holders: dict[Intron, list[tuple[int, int]]] = {}
         self._tolerance = tolerance
+        self._reach = _SHORT_EXON + _LENGTH_SLACK
         self._genes_at: dict[tuple[int, int], list[int]] = {}
         self._sorted: list[Intron] = []
+        self._fits_by_page: dict[int, dict[Chain, list[Fit]]] = {}
         for transcript in transcripts:
             self.add(transcript)
+        self._confirmed = {intron for intron in confirmed if intron not in self.holders}
 
     def add(self, transcript: Transcript) -> None:
         self.transcripts.append(transcript)
@@ -73,6 +82,10 @@ class Catalogue:
         self._index(number)
 
     def _index(self, number: int) -> None:
+        if self._fits_by_page:
+            transcript = self.transcripts[number]
+            for page in range((transcript.start >> _PAGE_BITS) - 1, (transcript.end >> _PAGE_BITS) + 2):
+                self._fits_by_page.pop(page, None)
         for place, intron in enumerate(self.transcripts[number].introns):
             if intron not in self.holders:
                 insort(self._sorted, intron)
@@ -82,14 +95,22 @@ class Catalogue:
             self.holders[intron].append((number, place))
 
     def fits(self, chain: Chain) -> list[Fit]:
-        found = []
-        for number, place in self._entries(chain[0]):
-            transcript = self.transcripts[number]
-            after, cost = place + len(chain), 0
-            if transcript.introns[place:after] != chain:
-                after, cost = self._align(chain, transcript.introns, place)
-            if after:
-                found.append(Fit(number, transcript.exons[place][0], transcript.exons[after][1], cost))
+        """Remembered until a transcript nearby changes."""
+        remembered = self._fits_by_page.setdefault(chain[0][0] >> _PAGE_BITS, {})
+        if (found := remembered.get(chain)) is None:
+            found = remembered[chain] = []
+            for number, place in self._entries(chain[0]):
+                transcript = self.transcripts[number]
+                introns, after, cost = transcript.introns, place + len(chain), 0
+                # Skipped exons only push the chain's last intron further along the transcript.
+                if after > len(introns) or introns[after - 1][1] > chain[-1][1] + self._reach:
+                    continue
+                if introns[place:after] != chain:
+                    after, cost = self._align(chain, introns, place)
+                if after:
+                    left = introns[place - 1][1] if place else transcript.start
+                    right = introns[after][0] if after < len(introns) else transcript.end
+                    found.append(Fit(number, left, right, cost))
         return found
 
     def relative(self, chain: Chain, strand: int) -> int:
@@ -105,10 +126,10 @@ class Catalogue:
         return max(numbers, key=lambda number: votes[self.transcripts[number].gene_id], default=-1)
 
     def _entries(self, intron: Intron) -> Iterator[tuple[int, int]]:
-        reach = max(self._tolerance, _SHORT_EXON)
-        first, last = (bisect_left(self._sorted, (intron[0] + shift, 0)) for shift in (-reach, reach + 1))
+        first = bisect_left(self._sorted, (intron[0] - self._reach, 0))
+        last = bisect_left(self._sorted, (intron[0] + self._reach + 1, 0), first)
         for near in self._sorted[first:last]:
-            if near[1] <= intron[1] + reach:
+            if near[1] <= intron[1] + self._reach:
                 yield from self.holders[near]
 
     def _align(self, chain: Chain, introns: Chain, place: int) -> tuple[int, int]:
@@ -120,8 +141,13 @@ class Catalogue:
             own_start, own_end = introns[place]
             place += 1
             left, right = start - own_start, end - own_end
+            if not left and not right:
+                continue
+            if abs(left) > self._reach:
+                return 0, 0
+            cost += LOOSE * ((start, end) in self._confirmed)
             if abs(left) <= tolerance and abs(right) <= tolerance:
-                cost += INEXACT * (left != 0 or right != 0)
+                cost += INEXACT
                 continue
             skipped = introns[place][0] - own_end if place < len(introns) and right > _MAX_SLIDE else 0
             if skipped:

@@ -77,6 +77,7 @@ def _ratios(point: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def _misfit(counts: np.ndarray, shapes: np.ndarray) -> float:
     """Pearson's χ² per degree of freedom."""
+    counts, shapes = counts[counts.any(axis=1)], shapes[counts.any(axis=1)]
     expected = shapes * (counts.sum(axis=1) / shapes.sum(axis=1))[:, None]
     filled = expected.min(axis=0) > 3
     freedom = (len(counts) - 1) * (filled.sum() - 2) - 3

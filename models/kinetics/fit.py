@@ -67,7 +67,7 @@ def fit_sample(job: Job[PulseParameters], number: int) -> None:
     strata = np.arange(len(scores)).reshape(-1, BINS_PER_STRATUM)
     sets = np.bincount(counts.bins, counts.reads, len(scores))[None]
     if control is None:
-        sets = _ranked_sets(counts, scores)
+        sets = _ranked_sets(counts, scores, job.params.seed)
     calibrations = [
         Calibration()
         if hard_calls or not sets[:, bins].any()
@@ -147,18 +147,19 @@ def _bin_scores(sample: PulsedSample, bins: pl.DataFrame) -> tuple[np.ndarray, n
     return scores, np.bincount(place, reads * in_control, size) if sample.sources[CONTROL] else None
 
 
-def _ranked_sets(counts: Counts, scores: np.ndarray) -> np.ndarray:
-    """Reads per bin, in sets ranked by how new the *other* reads of their group look.
+def _ranked_sets(counts: Counts, scores: np.ndarray, seed: int) -> np.ndarray:
+    """Reads per bin, in sets ranked by how new a random half of their group's reads looks.
 
-    A read's own score plays no part, so each set is a plain mixture of old and new reads.
+    Each half is ranked by the other, so a set is a plain mixture of old and new reads.
     """
     groups, bins, reads = (each[:_MAX_RANKED_CELLS] for each in (counts.groups, counts.bins, counts.reads))
     probability = 1 / (1 + np.exp(-scores[bins]))
     deviation = probability - np.average(probability, weights=reads)
-    others = (np.bincount(groups, reads * deviation)[groups] - deviation) / (
-        np.bincount(groups, reads)[groups] + 2
-    )
-    levels = np.arange(1, _RANKED_SETS) / _RANKED_SETS
-    ranks = np.searchsorted(np.quantile(others, levels, weights=reads, method="inverted_cdf"), others)
-    sets = np.bincount(ranks * len(scores) + bins, reads, _RANKED_SETS * len(scores))
+    half = np.random.default_rng(seed).binomial(reads.astype(np.int64), 0.5)
+    sets = np.zeros(_RANKED_SETS * len(scores))
+    for judges, judged in ((half, reads - half), (reads - half, half)):
+        newness = (np.bincount(groups, judges * deviation) / (np.bincount(groups, judges) + 3))[groups]
+        levels = np.arange(1, _RANKED_SETS) / _RANKED_SETS
+        ranks = np.searchsorted(np.quantile(newness, levels, weights=reads, method="inverted_cdf"), newness)
+        sets += np.bincount(ranks * len(scores) + bins, judged, len(sets))
     return sets.reshape(_RANKED_SETS, -1)
