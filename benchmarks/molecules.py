@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtrc
 
-from benchmarks.measure import EPIPORE, Usage, measure, report
+from benchmarks.measure import DATA, EPIPORE, Usage, measure, report
 from models.simulate.molecules import PLANTED, POSITIONS, Scenario, Simulated, simulate_molecules
 from models.stats.fdr import benjamini_hochberg
 
@@ -37,11 +37,9 @@ MIXED = {
 _READS_PER_PART = 250_000
 
 
-def run(inputs: Mapping[str, Path], out: Path) -> Usage:
+def run(inputs: Mapping[str, Path], out: Path, kind: str = "molecules") -> Usage:
     flags = [f"--{role}={path}" for role, path in inputs.items()]
-    return measure(
-        [*EPIPORE, "run", "molecules", *flags, "--out", out, "--threads=1", "--table-format=parquet"]
-    )
+    return measure([*EPIPORE, "run", kind, *flags, "--out", out, "--threads=1", "--table-format=parquet"])
 
 
 def all_tests(simulated: Simulated, folder: Path, with_quality: bool = True) -> pl.DataFrame:
@@ -121,6 +119,18 @@ def accuracy(folder: Path) -> None:
         )
 
 
+def real_errors(folder: Path) -> None:
+    """Real reads, whose edits were put in at random, site by site, so that no two are linked."""
+    for dataset in ("curlcake_guppy3", "adeno_wt"):
+        fold = DATA / "editing" / "bench" / dataset
+        reads = {"alignments": fold / "fold0.bam", "reference": fold / "fold0.fa"}
+        run(reads, folder / "editing", kind="editing")
+        run({**reads, "edits": folder / "editing" / "reads.parquet"}, folder / "out")
+        links = pl.read_parquet(folder / "out" / "links.parquet")
+        report(f"null, {dataset}: p < 0.05", (links["p_value"] < 0.05).mean(), f"of {len(links)}")
+        report("  calls", links["called"].sum())
+
+
 def speed(folder: Path, millions: list[float]) -> None:
     usages = []
     for reads in (int(each * 1e6) for each in millions):
@@ -144,5 +154,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         if part != "speed":
             accuracy(Path(scratch))
+            real_errors(Path(scratch))
         if part != "accuracy":
             speed(Path(scratch), [float(size) for size in sizes] or [1, 10])

@@ -40,7 +40,7 @@ def locus(results: Results) -> Iterator[Plot]:
     unmarked = marks.filter(pl.col("probability") <= 0.5)
     lines = [point for row, start, end in spans.rows() for point in ((start, row), (end, row), (None, None))]
     series = [
-        Series("line", *zip(*lines, strict=True), muted=True),  # type: ignore[arg-type]
+        Series("line", [x for x, _ in lines], [y for _, y in lines], muted=True),
         Series("points", unmarked["position"], unmarked["row"], "unmarked", muted=True),
         *(
             Series("points", own["position"], own["row"], own["mark"][0], labels=_describe(own))

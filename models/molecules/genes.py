@@ -44,7 +44,7 @@ def examine_genes(job: MoleculeJob, genes: list[int]) -> None:
     rows = rows.filter(pl.col("gene") != NO_GENE).rename({"log2_tail": "outcome"}).drop_nulls("outcome")
     least = job.params.min_molecules
     by_age = associate(rows.rename({"new": "trait"}).drop_nulls("trait"), ["gene"], QUALITY, least)
-    by_isoform = compare_isoforms(rows, ["gene"], shares, QUALITY, least)
+    by_isoform = compare_isoforms(rows, ["gene"], shares, least)
     name = TAIL_LINKS.name
     save_tests(job.folder, [(name, "new", by_age), *((name, "isoform", each) for each in by_isoform)])
 

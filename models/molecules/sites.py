@@ -52,7 +52,7 @@ def examine_sites(job: MoleculeJob, shard: list[int]) -> None:
     tailed = (
         here.drop("reliability").with_columns(trait="probability", outcome="log2_tail").drop_nulls("outcome")
     )
-    by_isoform = compare_isoforms(here, ["site", "gene"], shares, QUALITY_AND_LABEL, least)
+    by_isoform = compare_isoforms(here, ["site", "gene"], shares, least)
     save_tests(
         job.folder,
         [

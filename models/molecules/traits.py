@@ -26,11 +26,7 @@ def with_traits(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def compare_isoforms(
-    rows: pl.DataFrame,
-    keys: Sequence[str],
-    shares: pl.DataFrame,
-    covariates: Sequence[str],
-    min_molecules: int,
+    rows: pl.DataFrame, keys: Sequence[str], shares: pl.DataFrame, min_molecules: int
 ) -> Iterator[pl.DataFrame]:
     """Each of a gene's commonest isoforms against its others, or the first of two against the second.
 
@@ -55,7 +51,7 @@ def compare_isoforms(
         found = associate(
             paired.with_columns(pl.col("trait").fill_null(0)),
             keys,
-            covariates,
+            QUALITY_AND_LABEL,
             min_molecules,
             within=None,
             trait_has_errors=False,

@@ -67,7 +67,7 @@ def _with_posteriors(job: MoleculeJob, molecules: pl.DataFrame) -> pl.DataFrame:
 
 
 def _per_read(marks: pl.DataFrame) -> pl.DataFrame:
-    counted = {}
+    counted: dict[str, pl.Expr] = {}
     for (sites, expected), is_own in _COUNTS.items():
         counted |= {sites: is_own.cast(pl.Int64), expected: pl.col("probability") * is_own}
     return (
