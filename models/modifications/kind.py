@@ -104,4 +104,10 @@ MODIFICATIONS = Kind(
     ),
     check="models.modifications.check:check",
     example="models.simulate.modifications:example",
+    figures="models.modifications.figures:FIGURES",
+    methods="The basecaller's modification probabilities were taken as likelihood ratios, and the occupancy "
+    "of each site with {min_depth} reads or more was estimated by maximum likelihood, with a 95% "
+    "interval. Excess U-to-C and A-to-G miscalls counted as pseudouridine and inosine. Where an "
+    "unmodified control covered a site, its background was subtracted. Sites were called when their "
+    "interval lay above {min_occupancy}.",
 )

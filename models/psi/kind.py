@@ -16,6 +16,12 @@ FeatureSet = Literal["full", "signal", "paper35", "paper60"]
 ClassifierName = Literal["ensemble", "gbc", "rf", "svm", "lr", "knn"]
 Positions = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
+CITATION = (
+    "Makhamreh A, Tavakoli S, et al. (2022). Messenger-RNA modification standards and machine "
+    "learning models facilitate absolute site-specific pseudouridine quantification. bioRxiv "
+    "10.1101/2022.05.06.490948."
+)
+
 MODEL_FILE = OutputFile("model.safetensors", "The model of every site, for psi-quantify.")
 STANDARD_FEATURES = {
     role: OutputFile(f"{role}_features.parquet", f"The features taken from the {role} standard's reads.")
@@ -84,6 +90,8 @@ def _read_roles(prefix: str, sample: str, reads: str) -> tuple[Role, ...]:
 LOCATE = Stage("locate sites", "models.psi.locate:locate_in_samples")
 LOCATE_IN_STANDARDS = replace(LOCATE, run="models.psi.locate:locate_in_standards")
 READ_STAGE = "read"
+QUANTIFY = Stage("quantify", "models.psi.quantify:quantify")
+CURRENTS_FILE = "currents.json"
 TRAIN = Stage("train", "models.psi.train:train_site", plan="models.psi.train:plan")
 
 PSI_TRAIN = Kind(
@@ -115,6 +123,12 @@ PSI_TRAIN = Kind(
     ),
     check="models.psi.check:check_training",
     example="models.simulate.psi:train_example",
+    figures="models.psi.figures:TRAIN_FIGURES",
+    methods="For each site, a classifier ({classifier}) was trained to tell reads of a fully "
+    "pseudouridylated standard from those of an unmodified one. It was validated and calibrated by "
+    "five-fold cross-validation. Features came from a table, or from the current and basecalls "
+    "around the site (set: {feature_set}).",
+    citation=CITATION,
 )
 
 PSI_QUANTIFY = Kind(
@@ -134,9 +148,15 @@ PSI_QUANTIFY = Kind(
         *SIGNAL_STAGES,
         LOCATE,
         Stage(READ_STAGE, "models.psi.score:score", plan="models.psi.shards:plan", gpu=True),
-        Stage("quantify", "models.psi.quantify:quantify"),
+        QUANTIFY,
         Stage("tag reads", "models.psi.tag:join_tagged_reads"),
     ),
     check="models.psi.check:check_quantification",
     example="models.simulate.psi:quantify_example",
+    figures="models.psi.figures:QUANTIFY_FIGURES",
+    methods="Reads over each site were scored by a classifier trained on standards of the same sequence. "
+    "Pseudouridine occupancy was estimated from the scores (estimator: {estimator}) and, where an "
+    "unmodified control covered the site, corrected for the control's apparent occupancy. Samples "
+    "whose features fitted no mixture of the standards were given no estimate.",
+    citation=CITATION,
 )

@@ -9,11 +9,13 @@ from models.psi.kind import QuantifyParameters
 from models.psi.quality import QualityCheck
 from models.psi.site_model import SiteModel
 from models.stats.background import MAX_BACKGROUND, subtract_background
-from models.stats.mixture import Fractions
+from models.stats.mixture import Fractions, widen_interval
 from models.stats.standards import Standards
 
 # Steps of 5% up to ten million reads, and last a depth at which the sample has no error.
 _DEPTHS = np.append(np.unique(np.geomspace(1, 1e7, 331).round()), 1e12)
+# A control corrects a shifted run only at 0%. On yeast, a shift of 1.4 (1 pA) moves 50% by 5 or 6 points.
+_SD_PER_RUN_SHIFT = 0.03
 
 
 class SiteEstimator:
@@ -52,7 +54,7 @@ class SiteEstimator:
             }
         if background and background.value[0] > MAX_BACKGROUND:
             return row | {"quality": "control_is_modified"}
-        estimate = _corrected(apparent, background)
+        estimate = _corrected(apparent, background, misfit.run_shift)
         compared = self._standards.estimate_as_exact(counts)
         if background:
             compared = subtract_background(compared, *[background.value] * 3)
@@ -62,7 +64,7 @@ class SiteEstimator:
             "low": estimate.low[0],
             "high": estimate.high[0],
             "effective_reads": compared.effective_reads[0],
-            **self._plan(apparent.value[0], background),
+            **self._plan(apparent.value[0], background, misfit.run_shift),
         }
 
     def _counts(self, evidence: Evidence) -> np.ndarray:
@@ -73,14 +75,17 @@ class SiteEstimator:
             return self._standards.estimate_as_exact(counts)
         return self._standards.estimate(counts)
 
-    def _plan(self, fraction: float, background: Fractions | None) -> dict[str, Any]:
+    def _plan(self, fraction: float, background: Fractions | None, run_shift: float) -> dict[str, Any]:
         """The interval that samples of the same occupancy would get at other depths."""
         shares = np.array([1 - fraction, fraction]) @ self._standards.shares
-        expected = _corrected(self._estimate(_DEPTHS[:, None] * shares), background)
+        expected = _corrected(self._estimate(_DEPTHS[:, None] * shares), background, run_shift)
         widths = expected.high - expected.low
         enough = _DEPTHS[:-1][widths[:-1] <= self._params.target_width]
         return {"reads_needed": int(enough[0]) if len(enough) else None, "narrowest_width": widths[-1]}
 
 
-def _corrected(apparent: Fractions, background: Fractions | None) -> Fractions:
-    return subtract_background(apparent, *background[:3]) if background else apparent
+def _corrected(apparent: Fractions, background: Fractions | None, run_shift: float) -> Fractions:
+    corrected = subtract_background(apparent, *background[:3]) if background else apparent
+    shift_sd = _SD_PER_RUN_SHIFT * run_shift
+    low, high = widen_interval(corrected.value, corrected.low, corrected.high, shift_sd, shift_sd)
+    return corrected._replace(low=low, high=high)

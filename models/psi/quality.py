@@ -6,7 +6,7 @@ standards' means. The distance from that line is Hotelling's, with a ridge, and 
 error of the sample and of both standards.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import chdtrc
@@ -31,6 +31,13 @@ class Misfit:
     distance: float
     p_value: float
     column: int
+    excused: float = 0.0
+    """The control's own distance, where it was needed to explain the sample's."""
+
+    @property
+    def run_shift(self) -> float:
+        """How far the sample's run is known to lie from the standards', though it passes."""
+        return max(self.excused, self.distance if self.p_value < MAX_P_VALUE else 0)
 
     @property
     def fails(self) -> bool:
@@ -62,16 +69,16 @@ class QualityCheck:
         self._optimism = 1 / max(1 - (np.sum(self._metric * within) + 2) / reads, 0.1)
 
     def misfit(self, rows: np.ndarray, control_rows: np.ndarray | None = None) -> Misfit:
-        """A modest shift that the control shares belongs to the run, and the control corrects for it."""
+        """A modest shift that the control shares belongs to the run, and is no reason to fail."""
         sample = self._cloud(rows)
         misfit = self._measure(sample)
         if misfit.fails and control_rows is not None and len(control_rows) >= _MIN_CONTROL_READS:
             control = self._cloud(control_rows)
-            if self._measure(control).distance <= _MAX_RUN_SHIFT:
+            if (excused := self._measure(control).distance) <= _MAX_RUN_SHIFT:
                 shifted = _Cloud(
                     sample.mean - self._nearest_mixture(control)[1], sample.covariance, sample.reads
                 )
-                return self._measure(shifted, control.error)
+                return replace(self._measure(shifted, control.error), excused=excused)
         return misfit
 
     def _cloud(self, rows: np.ndarray) -> _Cloud:

@@ -1,10 +1,12 @@
 """The stage that turns the shards' evidence into occupancies, differences and BED files."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from models.errors import InputError
@@ -12,8 +14,9 @@ from models.formats.modification_beds import write_bed_files
 from models.formats.modification_declarations import PSI
 from models.job import Job
 from models.psi.check import from_tables
+from models.psi.currents import currents_at
 from models.psi.evidence import Key, list_evidence, load_evidence
-from models.psi.kind import READ_STAGE, QuantifyParameters
+from models.psi.kind import CURRENTS_FILE, READ_STAGE, QuantifyParameters
 from models.psi.loci import load_loci
 from models.psi.metadata import PsiMetadata, read_psi_metadata
 from models.psi.occupancy import SiteEstimator
@@ -25,6 +28,7 @@ from models.stats.condition_table import compare_conditions
 from models.stats.conditions import check_baseline, controls_of
 
 _KEYS = ("site", "chrom", "position", "strand")
+_SITES_SHOWN, _SAMPLES_SHOWN = 4, 5
 _HARD_CALLS = ("canonical", "modified")
 
 
@@ -84,17 +88,19 @@ def _rows(
     of_controls: dict[tuple[Any, ...], list[Path]] = {}
     for key, its_paths in paths.items():
         of_controls.setdefault((job.samples[key.owner].name, *key.locus), []).extend(its_paths)
+    currents: list[dict[str, Any]] = []
     for locus in loci:
-        site = metadata.sites[locus[0]]
-        estimator = SiteEstimator(
-            SiteModel.load(job.file("model"), metadata, locus[0]), site.features, job.params
-        )
+        site, model = metadata.sites[locus[0]], SiteModel.load(job.file("model"), metadata, locus[0])
+        estimator = SiteEstimator(model, site.features, job.params)
+        witnesses: dict[str, np.ndarray] = {}
         for name, owner in samples.items():
             controls = controls_of(job.samples[owner], job.samples)
             control = load_evidence(
                 [path for each in controls for path in of_controls.get((each.name, *locus), ())]
             )
             evidence = load_evidence(paths.get(Key(owner, name, *locus), ()))
+            if evidence and len(witnesses) < _SAMPLES_SHOWN:
+                witnesses[name] = evidence.witnesses
             yield {
                 "sample": name,
                 "condition": job.samples[owner].condition,
@@ -103,3 +109,6 @@ def _rows(
                 **estimator.row(evidence, control),
                 **dict(zip(_HARD_CALLS, evidence.hard_calls if evidence else (0, 0), strict=True)),
             }
+        if len(currents) < _SITES_SHOWN:
+            currents.append(currents_at(site.name, site.features, model, witnesses))
+    (job.folder / CURRENTS_FILE).write_text(json.dumps(currents))

@@ -7,6 +7,7 @@ from benchmarks.psi_data import ecoli_pair, psi_positions, yeast_pileups_as_read
 from models.errors import InputError
 from models.simulate.reads import random_sequence, simulate_read, write_bam, write_fasta
 from tests.in_process import analyse
+from tests.psi.drawn import drawn
 
 
 def called(result):
@@ -25,7 +26,9 @@ def psmb2(data):
 
 
 def test_minus_strand_counts_without_qualities_match_the_authors(run, data, psmb2):
-    sites = run("psi-detect", **psmb2, min_base_quality=13).table("sites")
+    result = run("psi-detect", **psmb2, min_base_quality=13)
+    assert drawn(result) == ["U-to-C mismatch"]
+    sites = result.table("sites")
     authors = pl.read_csv(data / "psi/psmb2/authors_candidates.csv")
     rows = authors.join(sites, left_on=["pos", "strand"], right_on=["position", "strand"])
     assert len(rows) == 16

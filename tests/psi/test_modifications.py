@@ -14,6 +14,7 @@ from models.formats.modification_declarations import MODIFICATIONS, PSI
 from models.simulate.modifications import M6A, Site, simulate_calls
 from models.simulate.reads import random_sequence, write_fasta
 from tests.in_process import analyse
+from tests.psi.drawn import drawn
 
 GENE = random_sequence(np.random.default_rng(0), 200)
 U_SITE, OTHER_U, A_SITE = GENE.index("T", 50), GENE.index("T", 100), GENE.index("A", 150)
@@ -64,6 +65,7 @@ def test_real_dorado_calls_are_counted_as_htslib_reads_them(run, data):
     assert bedmethyl.width == 18 and bedmethyl["column_12"].sum() == rows["modified_reads"].sum()
     listed = [line for line in (result.folder / "sites.bedrmod").read_text().splitlines() if line[0] != "#"]
     assert len(listed) == rows["called"].sum() > 0
+    assert len(drawn(result)) == 2
 
 
 @pytest.mark.parametrize("reverse", [False, True])

@@ -15,6 +15,7 @@ from models.psi import observe
 from models.simulate.psi import SITES, molecules, simulate_standards, simulate_world
 from models.simulate.signal import Molecule, Transcript, simulate_run
 from tests.in_process import analyse
+from tests.psi.drawn import drawn
 
 WORLD = simulate_world()
 POSITIONS = [WORLD.genome_position(site) for site in SITES]
@@ -71,6 +72,11 @@ def test_a_construct_model_finds_its_sites_in_a_spliced_minus_strand_gene(measur
     ]
     assert rows["occupancy"].to_list() == pytest.approx([0.3, 0.7 * 150 / 160], abs=0.06)
     assert measured.summary["reads_at_sites"] == {"native": {"used": 310, "ends_near_site": 10}}
+
+
+def test_each_site_has_its_figures(trained, measured):
+    assert len(drawn(trained)) == 6
+    assert drawn(measured) == ["ψ occupancy", "Reads at construct:121", "Reads at construct:201"]
 
 
 def test_the_titration_stands_beside_the_u_to_c_baseline(trained):

@@ -121,6 +121,8 @@ def test_a_control_corrects_the_background_but_excuses_no_gross_shift(model, tmp
     corrected = row(0.2 + 0.8 * 0.4, 0.2)
     assert (corrected["occupancy"], corrected["control_occupancy"]) == pytest.approx((0.4, 0.2), abs=0.04)
     assert row(0.5, 0.9)["quality"] == "control_is_modified"
+    plain, shifted = row(0.5, 0), row(0.5, 0, shift=1.5)
+    assert shifted["high"] - shifted["low"] > 1.2 * (plain["high"] - plain["low"])
     assert row(0.5, 0, shift=-20)["quality"] == "fits_neither_standard"
 
 

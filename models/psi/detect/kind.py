@@ -19,6 +19,7 @@ from models.analysis import (
 )
 from models.formats.detect import ALIGNMENTS
 from models.formats.roles import REFERENCE, STAGES_BY_POSITION
+from models.psi.kind import CITATION
 from models.sites.declarations import ANNOTATION, ANNOTATION_COLUMNS, EXCLUDE, SITE_STAGES
 
 
@@ -91,4 +92,9 @@ PSI_DETECT = Kind(
     stages=(*STAGES_BY_POSITION, *SITE_STAGES, COUNT, Stage("test", "models.psi.detect.stages:test")),
     check="models.psi.detect.check:check",
     example="models.simulate.psi:detect_example",
+    figures="models.psi.detect.figures:FIGURES",
+    methods="At each reference U, the share of C among reads that showed C or U was tested, strand by "
+    "strand, against the rate of its 5-mer and of the unmodified control, if any (test: {method}). "
+    "Sites needed {min_called_depth} reads to be called.",
+    citation=CITATION,
 )
