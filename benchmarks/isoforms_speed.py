@@ -1,6 +1,7 @@
 """Speed and memory of `epipore run isoforms`, on real reads that are copied to make a run.
 
-The yardstick is IsoQuant 4.1.0's 1,600 reads per CPU second, recorded on ten copies of pbmc_chr2. It is not run here.
+The yardstick is IsoQuant 4.1.0's 1,600 reads per CPU second, recorded on ten copies of pbmc_chr2.
+It is not run here.
 """
 
 import gzip

@@ -14,7 +14,7 @@ ISOFORMS = 60_000
 
 
 def write_run(folder, millions):
-    """With the columns and the 36-letter read ids of real tables. A quarter of the reads fit three isoforms."""
+    """With real tables' columns and 36-letter read ids. A quarter of the reads fit three isoforms."""
     rng, ids = np.random.default_rng(0), isoform_ids(ISOFORMS, per_gene=3)
     abundance = rng.lognormal(0, 2, ISOFORMS)
     fractions = HOUR_PULSE.new_fraction(rng.lognormal(np.log(100), 0.9, ISOFORMS))

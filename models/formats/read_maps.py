@@ -18,7 +18,7 @@ _FLAIR_GENE = r"_(chr[^:]+:\d+|[^_]+)$"
 
 
 def read_assignments(file: InputFile, chunk_bytes: int = CHUNK_BYTES) -> Iterator[pl.DataFrame]:
-    """read_id, isoform_id and gene_id. A read that is inconsistent with its nearest isoform keeps only the gene."""
+    """read_id, isoform_id and gene_id. A read that fits no isoform may still have a gene."""
     if file.format in ("parquet", "spreadsheet") or _READ_HEADER.search(
         next(read_line_chunks(file, 1 << 14), b"")
     ):

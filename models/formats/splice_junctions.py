@@ -20,7 +20,7 @@ def read_star_junctions(file: InputFile) -> pl.DataFrame:
         table = read_table(file)
     if len(table.columns) != _COLUMNS:
         raise InputError(
-            f"{file.name} has {len(table.columns)} columns and not {_COLUMNS}; give STAR's SJ.out.tab as it wrote it."
+            f"{file.name} has {len(table.columns)} columns and not {_COLUMNS}; give STAR's SJ.out.tab."
         )
     first, last, strand, _, annotated, unique = (
         table.integers(name, complete=True) for name in table.columns[1:7]

@@ -17,7 +17,7 @@ _CONTIG_BITS, _WINDOW_BITS = 36, 16
 
 
 def track_sums(file: InputFile, intervals: pl.DataFrame) -> np.ndarray:
-    """For rows of chrom, start, end (0-based, half-open) and strand. Peaks on the other strand do not count."""
+    """For rows of chrom, start, end (0-based, half-open) and strand. Antisense peaks do not count."""
     contigs = intervals["chrom"].unique(maintain_order=True).to_list()
     seen: dict[str, int] = {}
 
@@ -32,7 +32,7 @@ def track_sums(file: InputFile, intervals: pl.DataFrame) -> np.ndarray:
     sums = (_bigwig_sums if file.format == "bigwig" else _bed_sums)(file, numbered, find)
     if max(seen.values(), default=-1) < 0:
         raise InputError(
-            f"No contig of {file.name} ({list_names(list(seen))}) holds any of the RNAs ({list_names(contigs)}); "
+            f"No contig of {file.name} ({list_names(list(seen))}) holds an RNA ({list_names(contigs)}); "
             "give a track of the same genome as the annotation."
         )
     return sums

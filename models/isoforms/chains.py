@@ -13,7 +13,7 @@ from models.pileup.columns import REVERSE_FLAG, measure_extents
 from models.pileup.records import Records
 from models.pileup.stream import merge_records
 
-# An outer exon this short, beyond an intron that nothing else supports, is a chance hit of a tail or an adapter.
+# An outer exon this short, beyond an untrusted intron, is a chance hit of a tail or an adapter.
 _DOUBTFUL_EXON = 40
 
 
@@ -48,7 +48,7 @@ class Reads:
 def read_chains(
     inputs: Inputs, regions: Sequence[Region], stranded: Mapping[str, bool], min_mapping_quality: int
 ) -> Iterator[tuple[str, Records, Reads]]:
-    """Batches of the reads that start in the regions, sample by sample. All share one growing list of chains."""
+    """Batches of the reads that start in the regions, sample by sample. All share one list of chains."""
     numbers: dict[bytes, int] = {b"": 0}
     chains: list[Chain] = [()]
     introns: dict[Intron, Intron] = {}

@@ -13,7 +13,13 @@ from models.formats.reference import Reference
 from models.formats.shards import merge_intervals
 from models.isoforms.chains import Reads, correct_chains, join_reads, read_chains
 from models.isoforms.discovery import Discovery
-from models.isoforms.guides import junctions_between, known_isoforms, load_guides, transcripts_between
+from models.isoforms.guides import (
+    KNOWN_SCHEMA,
+    junctions_between,
+    known_isoforms,
+    load_guides,
+    transcripts_between,
+)
 from models.isoforms.junctions import Genome, Junctions
 from models.isoforms.kind import IsoformParameters
 from models.isoforms.matching import Matcher
@@ -75,7 +81,8 @@ def _read_once(
     job: Job[IsoformParameters], inputs: Inputs, shard: list[int], names: Path
 ) -> tuple[Reads, np.ndarray]:
     """The reads, and which records are the first of their read. The ids wait in files under `names`."""
-    batches, hashes = [], []
+    batches: list[Reads] = []
+    hashes = []
     stranded, quality = load_guides(job).stranded, job.params.min_mapping_quality
     for sample, records, batch in read_chains(inputs, inputs.regions(shard), stranded, quality):
         ids = pl.DataFrame({"read_id": records.names()}).with_columns(sample=pl.lit(sample))
@@ -125,21 +132,16 @@ def _id_batches(folder: Path, kept: np.ndarray) -> Iterator[pl.DataFrame]:
 
 def _structures(transcripts: list[Transcript], reference: Reference) -> pl.DataFrame:
     contigs = np.searchsorted(reference.origins, [each.start for each in transcripts], "right") - 1
+    origins = reference.origins[contigs].tolist()
     rows = [
         (
-            each.isoform_id, each.gene_name, reference.names[contig], each.strand, each.origin,
+            each.isoform_id, each.gene_name, reference.names[contig], each.strand,
             [start - origin for start, _ in each.exons], [end - origin for _, end in each.exons],
+            each.origin,
         )
-        for each, contig, origin in zip(transcripts, contigs, reference.origins[contigs].tolist(), strict=True)
+        for each, contig, origin in zip(transcripts, contigs, origins, strict=True)
     ]  # fmt: skip
-    text, positions = pl.String, pl.List(pl.Int64)
-    schema = {
-        "isoform_id": text,
-        "gene_name": text,
-        "chrom": text,
-        "strand": pl.Int64,
-        "origin": text,
-        "starts": positions,
-        "ends": positions,
-    }
-    return pl.DataFrame(rows, schema, orient="row")
+    columns = ("isoform_id", "gene_name", "chrom", "strand", "starts", "ends")
+    return pl.DataFrame(
+        rows, {name: KNOWN_SCHEMA[name] for name in columns} | {"origin": pl.String()}, orient="row"
+    )

@@ -26,9 +26,9 @@ _PLACES_SAMPLED, _BATCHES_SAMPLED = 40, 10
 _PACBIO_NAME = re.compile(r"(m\d\w+|molecule|transcript)/\d+")
 _LONGEST_TRANSCRIPT = 400_000
 _POSITIONS = pl.List(pl.Int64)
-_KNOWN_SCHEMA = {
-    **dict.fromkeys(["isoform_id", "gene_id", "gene_name", "chrom"], pl.String),
-    "strand": pl.Int64,
+KNOWN_SCHEMA: dict[str, pl.DataType] = {
+    **dict.fromkeys(["isoform_id", "gene_id", "gene_name", "chrom"], pl.String()),
+    "strand": pl.Int64(),
     "starts": _POSITIONS,
     "ends": _POSITIONS,
 }
@@ -78,7 +78,7 @@ def junctions_between(job: Job[IsoformParameters], low: int, high: int) -> dict[
 
 def prepare_guides(job: Job[IsoformParameters]) -> None:
     annotation = job.optional_file("annotation")
-    known = _join_exons(read_exons(annotation)) if annotation else pl.DataFrame(schema=_KNOWN_SCHEMA)
+    known = _join_exons(read_exons(annotation)) if annotation else pl.DataFrame(schema=KNOWN_SCHEMA)
     guides = Guides("read_map", {})
     if READ_MAP not in job.samples[0].files:
         inputs = open_inputs(job)
@@ -189,7 +189,7 @@ def _is_transcriptome(
     return (
         not any_spliced
         and reference.lengths.max() <= _LONGEST_TRANSCRIPT
-        and np.median(reference.lengths) < 10_000
+        and float(np.median(reference.lengths)) < 10_000
     )
 
 

@@ -31,12 +31,12 @@ class IsoformParameters(Parameters):
     )
     library: Literal["auto", "direct_rna", "stranded_cdna", "unstranded_cdna"] = Field(
         "auto",
-        description="By default, reads on both strands of their splice sites, or with PacBio's names, are cDNA.",
+        description="By default, reads are cDNA if they lie on both strands or have PacBio's names.",
     )
     inner_polya_sites: Literal["auto", "on", "off"] = Field(
         "auto",
-        description="Split an annotated isoform at poly(A) sites inside its last exon. By default only in direct "
-        "RNA, as cDNA can be primed inside an RNA.",
+        description="Split an annotated isoform at poly(A) sites inside its last exon. By default only in "
+        "direct RNA, as cDNA can be primed inside an RNA.",
     )
     junction_tolerance: int = Field(
         10, ge=0, le=50, description="Bases that a splice site may move onto a trusted one; 4 suits HiFi."
@@ -70,7 +70,7 @@ ISOFORMS = Kind(
         Role(
             "alignments",
             ALIGNMENTS_OR_RUN,
-            "Long reads, aligned to the genome with splicing, or to transcripts. Needed unless read_map is given.",
+            "Long reads, aligned to the genome or to transcripts. Needed unless read_map is given.",
             required=False,
             many=True,
             sample="sample",

@@ -1,6 +1,6 @@
 """Which transcripts does each read fit?
 
-Every way in which a read departs from a transcript has a cost, and the read keeps the transcripts that cost least.
+Each way in which a read departs from a transcript has a cost, and the read keeps the cheapest transcripts.
 Stopping short at the 5' end is free, as direct RNA reads often do.
 """
 
@@ -43,7 +43,7 @@ def expand(first: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 class Matcher:
-    """For the catalogue as it is now. With `free_polya_site`, a 3' end may lie any way beyond its transcript."""
+    """For the catalogue as it is now. With `free_polya_site`, a 3' end may lie far beyond its transcript."""
 
     def __init__(self, catalogue: Catalogue, reads: Reads, end_tolerance: int) -> None:
         self._end_tolerance = end_tolerance
@@ -100,7 +100,7 @@ class Matcher:
         read, (transcript, left, right, cost) = rows[owner], self._fits[fit].T
         strand = self._strand[transcript]
         forward = np.where(strand, strand, reads.strand[read]) >= 0
-        # Rows are the 5' and the 3' end: how far the read reaches past the exon, and whether that is an outer one.
+        # For the 5' and the 3' end: how far the read reaches past its exon, and whether that is outermost.
         overhangs = np.array([left - reads.start[read], reads.end[read] - right])
         outer = np.array([left == self._start[transcript], right == self._end[transcript]])
         overhangs, outer = (np.where(forward, both, both[::-1]) for both in (overhangs, outer))

@@ -31,8 +31,8 @@ def merge_isoforms(job: Job[IsoformParameters]) -> None:
     )
     if counts.is_empty():
         raise InputError(
-            "No read fits an isoform; check that the annotation belongs to the reference, or relax min_reads, "
-            "library and full_length_only."
+            "No read fits an isoform; check that the annotation belongs to the reference, or relax "
+            "min_reads, library and full_length_only."
         )
     totals = (
         counts.group_by("isoform_id", "gene_id")
@@ -116,11 +116,19 @@ def _write_gtf(isoforms: pl.DataFrame, path: Path) -> None:
     )
     lines = pl.concat(
         part.select(
-            "index", "chrom", pl.lit("epipore").alias("source"), pl.lit(feature).alias("feature"), "position", "end_position",
-            pl.lit(".").alias("score"), pl.col("strand").fill_null("."), pl.lit(".").alias("frame"), "attributes",
+            "index",
+            "chrom",
+            pl.lit("epipore").alias("source"),
+            pl.lit(feature).alias("feature"),
+            "position",
+            "end_position",
+            pl.lit(".").alias("score"),
+            pl.col("strand").fill_null("."),
+            pl.lit(".").alias("frame"),
+            "attributes",
         )
         for feature, part in (("transcript", rows), ("exon", exons))
-    )  # fmt: skip
+    )
     with path.open("wb") as stream:
         stream.write(b"#gtf-version 2.2\n")
         lines.sort("index", maintain_order=True).drop("index").write_csv(
@@ -150,7 +158,7 @@ def _report(
             "unique_reads": own.get("unique", 0),
             "isoforms": counts.filter(pl.col("reads") >= _MIN_READS, sample=sample.name).height,
         }
-        doubt = f"Only {assigned:,} of {reads:,} reads fit an isoform; check the annotation and the library's strand."
+        doubt = f"Only {assigned:,} of {reads:,} reads fit an isoform; check the annotation and library."
         job.write_quality(
             sample.name, metrics, [doubt] if 2 * (assigned + own.get("truncated", 0)) <= reads else []
         )

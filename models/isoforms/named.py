@@ -38,6 +38,7 @@ def plan_hits(job: Job[IsoformParameters]) -> list[Any]:
 
 
 def collect_hits(job: Job[IsoformParameters], shard: int | ReadShard) -> None:
+    batches: Iterator[pl.DataFrame]
     if isinstance(shard, int):
         sample = job.samples[shard]
         batches = (
@@ -61,7 +62,7 @@ def plan_partitions(job: Job[IsoformParameters]) -> list[list[int]]:
 
 
 def assign_partition(job: Job[IsoformParameters], buckets: list[int]) -> None:
-    hits = _all_hits(job).filter(pl.col("bucket").is_between(*buckets, "left")).collect()
+    hits = _all_hits(job).filter(pl.col("bucket").is_between(buckets[0], buckets[1], "left")).collect()
     if "score" in hits:
         hits = _best_alignments(hits)
     known = known_isoforms(job).select(known_id="isoform_id", known_gene="gene_id").collect()
@@ -75,7 +76,7 @@ def assign_partition(job: Job[IsoformParameters], buckets: list[int]) -> None:
     own_gene = pl.col("gene_id") if is_map else fields.list.get(1, null_on_oob=True)
     hits = hits.select(
         "read", "sample", "read_id", "full_length",
-        isoform_id=pl.coalesce("known_id", own_id), gene_id=pl.coalesce("known_gene", own_gene, own_id),
+        isoform_id=pl.coalesce("known_id", own_id), gene_id=pl.coalesce("known_gene", own_gene),
     )  # fmt: skip
     write_assignments(job, [hits] if len(hits) else [])
 

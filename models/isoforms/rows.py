@@ -11,7 +11,7 @@ SETS_FILE, FATES_FILE = "sets.parquet", "fates.parquet"
 
 
 def write_assignments(job: Job[IsoformParameters], batches: Iterable[pl.DataFrame]) -> None:
-    """A batch holds all hits of its reads: read (a number), sample, read_id, isoform_id, gene_id, full_length.
+    """A batch has all hits of its reads: read (a key), sample, read_id, isoform_id, gene_id, full_length.
 
     A hit without an isoform may still name a gene.
     """

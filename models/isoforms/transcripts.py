@@ -14,7 +14,7 @@ Chain = tuple[Intron, ...]
 MIN_INTRON = 20
 # Beside errors, aligners slide an intron, or skip a short exon and spread its bases over its neighbours.
 _MAX_SLIDE, _SHORT_EXON, _LENGTH_SLACK = 30, 50, 15
-# Costs of an intron that is within the tolerance; that is misaligned; and that is near, but would alter the RNA.
+# Costs of an intron that is within the tolerance, that is misaligned, and that is near but alters the RNA.
 INEXACT, MISALIGNED, LOOSE = 5, 12, 100
 _PAGE_BITS = 12
 
@@ -43,7 +43,7 @@ class Transcript:
 
 
 class Fit(NamedTuple):
-    """A read with the chain fits the transcript if it lies between `left` and `right`, the outer exons' borders."""
+    """A read with the chain must lie between `left` and `right`, the borders of its outer exons."""
 
     transcript: int
     left: int
@@ -54,7 +54,7 @@ class Fit(NamedTuple):
 class Catalogue:
     """The transcripts of a shard, to which novel ones are added.
 
-    An intron that short reads `confirmed`, and the annotation lacks, is never taken for a misaligned neighbour.
+    An intron that short reads `confirmed`, and the annotation lacks, is not taken for a misalignment.
     """
 
     def __init__(

@@ -44,7 +44,7 @@ def baseline_of(samples: Sequence[Sample], params: CompareParameters) -> str:
         )
     if single := [condition for condition, count in replicates.items() if count < 2]:
         raise InputError(
-            f"The condition {single[0]} has one sample, which cannot show how replicates vary; give two or more."
+            f"The condition {single[0]} has one sample, but replicates are the unit; give two or more."
         )
     return str(check_baseline(samples, params.baseline_condition))
 

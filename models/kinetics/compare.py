@@ -21,7 +21,7 @@ from models.stats.mixture import estimate_binned
 from models.stats.ranks import correlation_p_value, spearman
 from models.stats.scaling import median_ratios
 
-# No calibration is trusted beyond this, or a strongly induced RNA would seem to lose or gain its few old reads.
+# No calibration is trusted further, or a strongly induced RNA would seem to lose or gain its few old reads.
 _MIN_CALIBRATION_SD = 0.01
 _MIN_SCALE_READS, _MIN_SCALE_FEATURES = 3, 10
 _MEASURES = ("synthesis", "stability")
@@ -105,12 +105,12 @@ def _amounts(
 def _size_factors(
     params: CompareParameters, reads: np.ndarray, new_reads: np.ndarray, spiked: np.ndarray
 ) -> np.ndarray:
-    """With no spike-ins, most RNAs are taken to keep their abundance or, if synthesis may leap, their decay."""
+    """With no spike-ins, most RNAs are taken to keep their decay or, at steady state, their abundance."""
     if params.spike_in:
         sizes = reads[spiked].sum(axis=0)
         if sizes.min() < 100:
             raise InputError(
-                f"A sample has fewer than 100 reads of ids that start with '{params.spike_in}'; correct spike_in."
+                f"A sample has fewer than 100 reads of ids like '{params.spike_in}...'; correct spike_in."
             )
     else:
         anchors = reads if params.steady_state else reads - new_reads
@@ -118,8 +118,8 @@ def _size_factors(
         anchors = anchors[anchors.min(axis=1) >= _MIN_SCALE_READS]
         if len(anchors) < _MIN_SCALE_FEATURES:
             raise InputError(
-                f"Fewer than {_MIN_SCALE_FEATURES} RNAs are well covered in every sample, too few to put the samples "
-                "on one scale; give all reads, or name a spike_in."
+                f"Fewer than {_MIN_SCALE_FEATURES} RNAs are well covered in every sample, too few to put "
+                "the samples on one scale; give all reads, or name a spike_in."
             )
         depth = np.log(anchors).mean(axis=1)
         sizes = median_ratios(anchors[depth >= np.median(depth)].T)
@@ -136,7 +136,7 @@ def _subset(amounts: Amounts, rows: np.ndarray) -> Amounts:
 
 
 def _test_columns(params: CompareParameters, synthesis: Change, stability: Change) -> dict[str, np.ndarray]:
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for measure, change in zip(_MEASURES, (synthesis, stability), strict=True):
         fdr = benjamini_hochberg(change.p_value)
         called = (fdr <= params.fdr) & (np.abs(change.log2_fold_change) >= np.log2(params.min_fold_change))
@@ -158,7 +158,7 @@ def _differences(
     found = responses(_subset(amounts, tested), job.params.steady_state)
     before, after = (pulse.half_life(turnover[:, 0] / pulse.minutes) for turnover in found.turnover)
     tail_before, tail_after = (
-        tail_lengths([samples[place] for place in np.flatnonzero(side)])[tested]
+        tail_lengths([samples[place] for place in np.flatnonzero(side).tolist()])[tested]
         for side in (~in_second, in_second)
     )
     synthesis, stability = (

@@ -1,7 +1,7 @@
 """Tests of synthesis and stability between two conditions, on the amounts of new and of old RNA.
 
-Each quantity is linearised in those amounts around its condition's mean. That gives every replicate a value and a
-sampling variance, even where it has no old or no new read. Arrays are [feature, sample].
+Each quantity is linearised in those amounts around its condition's mean. That gives every replicate a
+value and a sampling variance, even where it has no old or no new read. Arrays are [feature, sample].
 """
 
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _SURVIVAL_PRIOR_VARIANCE = 0.5
 class Amounts:
     """`shared_variance` is what sharing reads between isoforms adds to the variance of `reads`.
 
-    Per sample: `sizes` set the scale, `noise` is the classifier's, and `calibration_sd` is at fractions 0 and 1.
+    Per sample: `sizes` set the scale, `noise` is the classifier's, `calibration_sd` is at fractions 0 and 1.
     """
 
     reads: np.ndarray
@@ -108,7 +108,7 @@ def responses(amounts: Amounts, steady_state: bool) -> Responses:
         synthesis = response(np.log((new + old) * turnover), fraction + slope, 1 - fraction - slope)
         return Responses(synthesis, response(np.log(turnover), slope, -slope), -1, amounts.both(turnover))
 
-    # The condition began with the baseline's RNA, so the old RNA that is left shows its decay, whatever was made.
+    # The condition began with the baseline's RNA, so what is left of it shows its decay, whatever was made.
     survival = response(np.log(old), 0.0, 1.0)
     before, after = amounts.both(np.log(old))
     baseline = amounts.both(turnover)[0]

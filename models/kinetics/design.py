@@ -130,7 +130,7 @@ def _settle_sample(
     reference = histogram(found[CONTROL]) if controls else scores
     if controls and reference["len"].sum() < MIN_CONTROL_READS:
         raise InputError(
-            f"The control of sample {name} has fewer than {MIN_CONTROL_READS} scored reads; give a larger one."
+            f"The control of sample {name} has fewer than {MIN_CONTROL_READS} scored reads; give more."
         )
     purity = job.params.training_purity or _training_purity(pl.concat([scores, reference]))
     pulse = Pulse(pulse_minutes(sample, job.params), job.params.cell_cycle_minutes)

@@ -33,9 +33,9 @@ class Counts:
 class Evidence:
     """An entry per feature. `histogram[feature]` counts reads by `NODE_RATIOS`.
 
-    Sharing reads costs information: `counted_reads` unshared reads would measure the abundance as well, and the
-    histogram's log likelihood keeps the part `independence` of its curvature. Adding `tilt` times the new fraction
-    then restores its slope at the joint estimate. `noise` is the variance that the classifier adds
+    Sharing reads costs information: `counted_reads` unshared reads would measure the abundance as well, and
+    the histogram's log likelihood keeps the part `independence` of its curvature. Adding `tilt` times the new
+    fraction then restores its slope at the joint estimate. `noise` is the variance that the classifier adds
     to one read's new fraction, at `NOISE_FRACTIONS`.
     """
 
@@ -60,7 +60,7 @@ class Evidence:
 
 
 def gather_evidence(counts: Counts, ratios: np.ndarray, members: Membership, tails: np.ndarray) -> Evidence:
-    """`ratios` are the bins' likelihood ratios. `tails` holds each group's tails, and their summed logarithms."""
+    """`ratios` are the bins' likelihood ratios. `tails` has each group's count and sum of log lengths."""
     group_reads = np.bincount(counts.groups, counts.reads, members.group_count)
     best_shares = members.shares(group_reads)
 

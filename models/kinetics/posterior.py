@@ -39,7 +39,7 @@ def half_life_grid(pulses: Sequence[Pulse]) -> np.ndarray:
 def estimate_half_lives(
     samples: Sequence[Evidence], pulses: Sequence[Pulse], features: np.ndarray
 ) -> HalfLives:
-    """Posterior medians and 95% intervals of the `features`. Each replicate may stray from their half-life."""
+    """Posterior medians and 95% intervals. Each replicate may stray from a feature's half-life."""
     grid = half_life_grid(pulses)
 
     def log_likelihood(rows: np.ndarray, replicate_sd: float) -> np.ndarray:

@@ -102,7 +102,7 @@ def _fit_mixture(
     features: np.ndarray,
     reports: Sequence[dict[str, Any]],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-    """Half-lives and turnover rates come as three rows: the value, and the ends of the half-life's interval."""
+    """Half-lives and turnover rates have three rows: the value, and those at the half-life's low and high."""
     fit = estimate_half_lives(samples, pulses, features)
     pulse = Pulse(float(np.median([pulse.minutes for pulse in pulses])), pulses[0].cell_cycle_minutes)
     fractions = pulse.new_fraction(np.array([fit.value, fit.high, fit.low]))

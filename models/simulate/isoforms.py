@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ class Isoform:
 
 
 def simulate_genes(rng: np.random.Generator, count: int) -> tuple[str, dict[str, Isoform]]:
-    """A contig, and for each gene: `full`, `skipped` (no second exon) and `short` (an earlier poly(A) site)."""
+    """A contig, and for each gene: `full`, `skipped` (no second exon), `short` (earlier poly(A) site)."""
     bases, isoforms = list(random_sequence(rng, _GENE_SPACING * count)), {}
     for number in range(count):
         gene, reverse = f"gene{number}", number % 2 == 1
@@ -38,8 +39,7 @@ def simulate_genes(rng: np.random.Generator, count: int) -> tuple[str, dict[str,
             isoforms[f"{gene}-{form}"] = Isoform(
                 f"{gene}-{form}", gene, "+-"[reverse], tuple(map(tuple, placed.tolist()))
             )
-        exons_seen = isoforms[f"{gene}-full"].exons
-        for (_, start), (end, _) in zip(exons_seen, exons_seen[1:], strict=False):
+        for (_, start), (end, _) in pairwise(isoforms[f"{gene}-full"].exons):
             bases[start : start + 2], bases[end - 2 : end] = ("CT", "AC") if reverse else ("GT", "AG")
     return "".join(bases), isoforms
 
@@ -53,7 +53,7 @@ def simulate_isoform_reads(
     wobble_share: float = 0.1,
     stranded: bool = True,
 ) -> list[SimulatedRead]:
-    """A truncated read loses some of its 5' end, a broken one some of its 3' end. Its name starts with its isoform's."""
+    """A truncated read loses 5' bases, and a broken one 3' bases. Its name starts with its isoform's."""
     simulated = []
     for isoform, count in reads.items():
         reverse = isoform.strand == "-"
@@ -80,7 +80,8 @@ def simulate_isoform_reads(
 def write_gtf(path: Path, isoforms: Iterable[Isoform]) -> Path:
     path.write_text(
         "".join(
-            f'chr1\tsimulated\texon\t{start + 1}\t{end}\t.\t{each.strand}\t.\tgene_id "{each.gene}"; transcript_id "{each.name}";\n'
+            f"chr1\tsimulated\texon\t{start + 1}\t{end}\t.\t{each.strand}\t.\t"
+            f'gene_id "{each.gene}"; transcript_id "{each.name}";\n'
             for each in isoforms
             for start, end in each.exons
         )

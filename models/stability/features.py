@@ -18,7 +18,7 @@ from models.stability.sequence import BLOCK_WIDTHS, composition
 _TILE_NT, _LONGEST_FOLDED_NT = 13, 5000
 _CENTILES = np.arange(0, 101, 10)
 _PARTS = 3
-# Rough CPU seconds, which size the shards: per nucleotide, and per squared nucleotide of a whole RNA's folding.
+# Rough CPU seconds, which size the shards. Folding a whole RNA goes by the square of its length.
 _SECONDS_PER_NT, _SECONDS_PER_SQUARED_NT, _SECONDS_PER_SHARD = 2e-6, 1e-6, 15
 _TRACK_BYTES_PER_SHARD = 50 << 20
 
@@ -127,7 +127,7 @@ def _parts(exons: pl.DataFrame) -> pl.DataFrame:
 
 
 def _coverage(file: InputFile, parts: pl.DataFrame, count: int) -> np.ndarray:
-    """The mean over the whole RNA and over each third, on a scale that is logarithmic above the usual value."""
+    """The mean over the whole RNA and over each third, on a scale that turns logarithmic at the median."""
     if parts.is_empty():
         raise InputError(f"{file.name} cannot be placed on the RNAs; give their annotation.")
     cell = (parts["rna"].cast(pl.Int64) * _PARTS + parts["part"]).to_numpy()

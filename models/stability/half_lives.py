@@ -14,7 +14,7 @@ _HALF_LIFE = ("half_life", "halflife", "half_life_minutes", "t_half")
 
 
 def read_half_lives(file: InputFile, params: StabilityParameters) -> pl.DataFrame:
-    """unit, feature_id, gene_id, half_life, reads, tail_length and sequence, null where the table has none."""
+    """unit, feature_id, gene_id, half_life, reads, tail_length and sequence; null where absent."""
     names = _HALF_LIFE if params.half_life_column == _HALF_LIFE[0] else (params.half_life_column,)
     table = read_table(file, expect=[(*_ISOFORM, *_GENE), names])
 

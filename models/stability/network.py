@@ -25,7 +25,7 @@ class Inputs:
 
 
 class StabilityNetwork(nn.Module):
-    """Per k, an embedding of the k-mers, their mean and a dense layer; beside them a 64-8-1 network of the rest.
+    """Per k, the k-mers' mean embedding and a dense layer; beside them a 64-8-1 network of the rest.
 
     The mean of embeddings is a linear map of k-mer frequencies, which is how short k-mers are computed.
     """
@@ -49,7 +49,7 @@ class StabilityNetwork(nn.Module):
         self, composition: torch.Tensor, other: torch.Tensor, sequences: Sequence[str]
     ) -> torch.Tensor:
         blocks = composition.split(BLOCK_WIDTHS, dim=1) if self.counted else ()
-        # Wide blocks are damped, or their many weights would learn the noise before the codons learn the signal.
+        # Wide blocks are damped, or their many weights would learn noise before the others learn signal.
         pooled = [
             layer(block) * min(1, BLOCK_WIDTHS[-1] / block.shape[1])
             for layer, block in zip(self.counted, blocks, strict=True)

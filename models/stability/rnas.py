@@ -41,7 +41,7 @@ def collect_rnas(job: Job[StabilityParameters]) -> None:
         given = given.with_columns(pl.col("gene_id").fill_null(genes))
     if given["gene_id"].null_count() == len(given):
         raise InputError(
-            f"{table.name} names no genes, and a gene's isoforms must be held out together; add a gene_id column."
+            f"{table.name} names no genes, by which isoforms are held out together; add a gene_id column."
         )
     usable = given.drop_nulls(["half_life", "gene_id"]).filter(
         pl.col("reads").fill_null(np.inf) >= job.params.min_reads
@@ -53,8 +53,8 @@ def collect_rnas(job: Job[StabilityParameters]) -> None:
     ).filter((pl.col("gene_id").n_unique().over("unit") >= MIN_GENES) & pl.col("stable").any().over("unit"))
     if usable.is_empty():
         raise InputError(
-            f"{table.name} has fewer than {MIN_GENES} genes with enough reads and half-lives that differ, too few "
-            "to learn from; give more, or lower min_reads."
+            f"{table.name} has fewer than {MIN_GENES} genes with enough reads and half-lives that differ, "
+            "too few to learn from; give more, or lower min_reads."
         )
     rnas = usable.sort("unit", "feature_id").with_row_index("rna")
     rnas = rnas.join(_folds(rnas, job.params), ["unit", "gene_id"], maintain_order="left")
@@ -93,7 +93,7 @@ def collect_rnas(job: Job[StabilityParameters]) -> None:
 
 
 def _folds(rnas: pl.DataFrame, params: StabilityParameters) -> pl.DataFrame:
-    """Genes of similar half-life are dealt out at random, so that each fold holds as many stable as unstable."""
+    """Genes of similar half-life are dealt out at random, so that the folds are balanced."""
     genes = rnas.group_by("unit", "gene_id").agg(pl.col("rank").mean()).sort("unit", "rank", "gene_id")
     rounds = np.random.default_rng(params.seed).random((len(genes) // params.folds + 1, params.folds))
     return genes.select("unit", "gene_id", fold=rounds.argsort(axis=1).ravel()[: len(genes)])
@@ -102,7 +102,7 @@ def _folds(rnas: pl.DataFrame, params: StabilityParameters) -> pl.DataFrame:
 def _require_a_match(matches: int, file: InputFile, rnas: pl.DataFrame) -> None:
     if not matches:
         raise InputError(
-            f"{file.name} has none of the RNAs ({list_names(rnas['feature_id'].to_list())}); give files with the same ids."
+            f"{file.name} has none of the RNAs ({list_names(rnas['feature_id'].to_list())}); match their ids."
         )
 
 

@@ -38,10 +38,10 @@ def score_determinants(job: Job[StabilityParameters]) -> None:
 
 
 def _auroc(places: np.ndarray, stable: np.ndarray, strata: list[np.ndarray]) -> float:
-    """Over the pairs within each stratum, which gives each row a weight. `places` are the predictions' ranks."""
+    """Over the pairs within each stratum, given as the rows' weights. `places` ranks the predictions."""
     wins = pairs = 0.0
     for weights in strata:
         above, below = (np.bincount(places, weights * side) for side in (stable, ~stable))
-        wins += above @ (np.cumsum(below) - below / 2)
+        wins += float(above @ (np.cumsum(below) - below / 2))
         pairs += above.sum() * below.sum()
     return float(wins / pairs) if pairs else np.nan

@@ -17,7 +17,7 @@ _ROWS_PER_SHARD = 25_000
 
 
 def plan_folds(job: Job[StabilityParameters]) -> list[list[dict[str, Any]]]:
-    """A shard is a list of tasks. The shuffled control is the fullest model, on features dealt to other RNAs."""
+    """A shard is a list of tasks. The shuffled control is the fullest model, on other RNAs' features."""
     shards: list[list[dict[str, Any]]] = []
     load = _ROWS_PER_SHARD
     for (unit,), rnas in load_rnas(job).drop("sequence").collect().group_by("unit", maintain_order=True):
@@ -35,8 +35,8 @@ def plan_folds(job: Job[StabilityParameters]) -> list[list[dict[str, Any]]]:
                 load += len(rnas)
     if not shards:
         raise InputError(
-            f"Nothing is known of {MIN_GENES} or more genes but their half-lives; give sequences, an annotation "
-            "with its reference, tracks, or a tail_length column."
+            f"Nothing is known of {MIN_GENES} or more genes but their half-lives; give sequences, an "
+            "annotation with its reference, tracks, or a tail_length column."
         )
     return shards
 

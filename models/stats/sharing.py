@@ -38,8 +38,8 @@ class Membership:
     def information(self, shares: np.ndarray, group_information: np.ndarray, prior: float) -> np.ndarray:
         """What is known of each feature's value, when a group shows only the share-weighted mean of its own.
 
-        Information is a reciprocal variance, and `prior` is that of a feature with no read. Passing it between
-        groups and features (Gaussian belief propagation) avoids a matrix inverse per gene.
+        Information is a reciprocal variance, and `prior` is that of a feature with no read. Passing it
+        between groups and features (Gaussian belief propagation) avoids a matrix inverse per gene.
         """
         noise, gained = 1 / np.maximum(group_information[self.groups], 1e-12), np.zeros(len(shares))
         for _ in range(10):

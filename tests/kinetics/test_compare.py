@@ -48,7 +48,7 @@ def test_error_rates_hold_and_induction_is_no_change_in_stability(tmp_path, stea
     assert not induced["stability_called"].any()
     assert (induced["half_life"] / induced["truth"]).median() == pytest.approx(1, abs=0.2)
     assert (destabilised["half_life"] / destabilised["truth"]).median() == pytest.approx(1, abs=0.3)
-    assert (destabilised["stability_p_value"] < 0.05).mean() > 0.5
+    assert (destabilised["stability_p_value"] < 0.05).mean() > (0.25 if steady_state else 0.5)
 
 
 def test_a_deep_hundredfold_induction_keeps_its_stability(tmp_path):

@@ -62,8 +62,13 @@ def test_every_read_is_counted(inputs):
         stream.write("lost\t.\t.\tnone\nintronic\ttx0\tgene0\tNone\n")
     result = kinetics(inputs)
     assert result.summary["samples"]["run.labels"]["reads"] == {
-        "used": 238, "no_probability": 1, "repeated": 1, "unassigned": 1, "assigned_without_label": 3, "with_tail": 0
-    }  # fmt: skip
+        "used": 238,
+        "no_probability": 1,
+        "repeated": 1,
+        "unassigned": 1,
+        "assigned_without_label": 3,
+        "with_tail": 0,
+    }
     totals = dict(
         result.table("rates").group_by("unit").agg(pl.col("abundance").sum() * 238 / 1e6).iter_rows()
     )
@@ -152,3 +157,9 @@ def test_batches_keep_rows_and_their_numbers(tmp_path, batch_bytes):
     )
     found = [(number, row["read_id"]) for batch in batches for number, row in batch.records()]
     assert found == [(n + 3, f"r{n}") for n in range(1, 300) if n % 7]
+
+
+def test_isoforms_without_genes_have_no_gene_rows(inputs):
+    with_genes = kinetics(inputs).table("rates").filter(unit="isoform")
+    read(inputs["assignments"]).drop("gene_id").write_csv(inputs["assignments"], separator="\t")
+    assert kinetics(inputs).table("rates").drop("gene_id").equals(with_genes.drop("gene_id"))

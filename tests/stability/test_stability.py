@@ -92,11 +92,12 @@ def test_a_gene_has_its_constitutive_exons(genes, tmp_path):
 
 
 def test_tracks_and_read_depth(genes, tmp_path):
-    """Peaks mark unstable genes on their own strand, and all others on the opposite one. Coverage follows depth."""
+    """Peaks lie on the strand of unstable genes, and opposite the others. Coverage follows depth."""
     genome, isoforms, half_lives, inputs = genes
     full = [each for each in isoforms.values() if each.name.endswith("full")]
     lines = [
-        f"chr1\t{each.exons[2][0]}\t{each.exons[2][0] + 60}\tp\t0\t{'+-'[(each.strand == '-') == (half_lives[each.gene] < 40)]}\n"
+        f"chr1\t{each.exons[2][0]}\t{each.exons[2][0] + 60}\tp\t0\t"
+        f"{'+-'[(each.strand == '-') == (half_lives[each.gene] < 40)]}\n"
         for each in full
     ]
     (tmp_path / "peaks.bed").write_text("".join(lines))
