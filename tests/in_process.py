@@ -1,5 +1,6 @@
 """A whole analysis in this process, for tests and benchmarks that run many small ones."""
 
+import json
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -41,6 +42,13 @@ def run_until(stage_name, kind_name, /, **options):
     )
     with tempfile.TemporaryDirectory() as scratch:
         yield run_stages(request, Path(scratch))
+
+
+def figure_titles(outcome):
+    """Of the `run` fixture's result. Every figure must have been drawn."""
+    figures = json.loads((outcome.folder / "figures.json").read_text())
+    assert all("data" in figure for figure in figures)
+    return [figure["title"] for figure in figures]
 
 
 def analyse(kind_name, /, **options):

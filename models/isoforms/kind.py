@@ -18,6 +18,7 @@ from models.analysis import (
     Stage,
     Table,
 )
+from models.citations import NANO_ID
 from models.formats.detect import ANNOTATIONS, TABLES
 from models.formats.roles import ALIGNMENTS_OR_RUN, REFERENCE, STAGES_BY_POSITION
 
@@ -142,4 +143,11 @@ ISOFORMS = Kind(
     ),
     check="models.isoforms.check:check_isoforms",
     example="models.simulate.isoforms:isoforms_example",
+    figures="models.isoforms.figures:FIGURES",
+    methods="Reads were assigned to isoforms with epipore. For reads aligned to a genome, splice sites were "
+    "moved up to {junction_tolerance} nt onto trusted ones, and read ends could miss an isoform's by "
+    "{end_tolerance} nt. Where novel isoforms were sought, each needed {min_reads} reads that no longer "
+    "isoform explained. A read kept every isoform that it fitted best, and abundances were estimated by "
+    "expectation-maximisation.",
+    citation=NANO_ID,
 )

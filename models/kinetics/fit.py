@@ -92,6 +92,7 @@ def fit_sample(job: Job[PulseParameters], number: int) -> None:
         )
         gather_evidence(counts, ratios, membership, tail_sums).save(job.folder / unit)
 
+    np.save(job.folder / "scores.npy", [scores, sets.sum(axis=0), 0 * scores if control is None else control])
     weights = sets.sum(axis=0)[strata].sum(axis=1)
     report = {
         "reads": tally,

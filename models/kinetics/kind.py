@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from models.analysis import Column, Kind, Parameters, Role, Stage, Table
+from models.citations import NANO_ID
 from models.formats.detect import TABLES
 
 PULSED, CONTROL = "sample", "control"
@@ -186,6 +187,14 @@ KINETICS = Kind(
     ),
     check="models.kinetics.check:check_kinetics",
     example="models.simulate.kinetics:kinetics_example",
+    figures="models.kinetics.figures:RATE_FIGURES",
+    methods="Half-lives were estimated with epipore's method {method}, assuming first-order kinetics at "
+    "steady state and a doubling time of {cell_cycle_minutes} minutes (0 for none). Reads that fit several "
+    "isoforms were shared by expectation-maximisation. (The method mixture calibrates the reads' "
+    "probabilities, against any unlabelled control, and reports the median and 95% interval of each "
+    "half-life's posterior, from the mixture likelihood and a log-normal prior fitted across RNAs. The "
+    "method paper counts the reads called labelled.)",
+    citation=NANO_ID,
 )
 
 KINETICS_COMPARE = Kind(
@@ -201,4 +210,11 @@ KINETICS_COMPARE = Kind(
     ),
     check="models.kinetics.check:check_compare",
     example="models.simulate.kinetics:compare_example",
+    figures="models.kinetics.figures:COMPARE_FIGURES",
+    methods="Amounts of new and old RNA were estimated with epipore by a mixture likelihood, for isoforms "
+    "and genes with at least {min_reads} reads per sample. Stability was measured by the old RNA that "
+    "survived the pulse or, for conditions at steady state (here: {steady_state}), by the new fraction. "
+    "Conditions were compared by a moderated t test with replicates as the unit. A call needed a false "
+    "discovery rate of at most {fdr} and a fold change of at least {min_fold_change}.",
+    citation=NANO_ID,
 )

@@ -134,7 +134,9 @@ def kinetics_example(folder: Path) -> Example:
     half_lives = np.concatenate([[20, 45, 90, 240], rng.lognormal(np.log(80), 0.9, len(ids) - 4)])
     classifier = Classifier(strength=2.0, run_shift=0.3)
     reads, fractions = np.full(len(ids), 300), HOUR_PULSE.new_fraction(half_lives)
-    inputs = simulate_sample(rng, folder / "pulse", ids, reads, fractions, classifier, ambiguous_share=0.2)
+    inputs = simulate_sample(
+        rng, folder / "pulse", ids, reads, fractions, classifier, 0.2, 30 * half_lives**0.2
+    )
     inputs["control_labels"] = simulate_control(rng, folder / "control.tsv", 10_000, classifier)
     truth = [
         {"feature_id": f"tx{number}", "true_half_life": float(half_lives[number])} for number in range(4)

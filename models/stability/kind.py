@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from models.analysis import Column, Kind, Parameters, Role, Stage, Table
+from models.citations import NANO_ID
 from models.formats.detect import ANNOTATIONS, TABLES, Format
 from models.formats.roles import REFERENCE, REFERENCE_STAGE
 
@@ -96,4 +97,11 @@ STABILITY = Kind(
     ),
     check="models.stability.check:check_stability",
     example="models.simulate.stability:stability_example",
+    figures="models.stability.figures:FIGURES",
+    methods="For each determinant, neural networks were trained with epipore to predict the rank of an "
+    "RNA's half-life, in {folds}-fold cross-validation split by gene. Sequence entered as embeddings of "
+    "k-mers up to k = {longest_kmer} and of the longest reading frame's codons. Held-out predictions were "
+    "scored by the area under the ROC curve for half-lives above the median, with intervals from resampling "
+    "genes, beside a shuffled control.",
+    citation=NANO_ID,
 )

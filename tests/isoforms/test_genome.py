@@ -10,7 +10,7 @@ from models.formats.genes import read_exons
 from models.formats.inputs import Inputs
 from models.simulate.isoforms import Isoform, simulate_genes, simulate_isoform_reads, write_gtf, write_inputs
 from models.simulate.reads import write_bam
-from tests.in_process import analyse
+from tests.in_process import analyse, figure_titles
 
 GENOME, ISOFORMS = simulate_genes(np.random.default_rng(1), 4)
 DEPTH = 70
@@ -67,7 +67,7 @@ def test_reads_keep_their_compatible_set(run, everything):
     # Only the 5' end tells `full` from `skipped`, but any read's 3' end tells `short` from both.
     assert 0.2 < (sets.filter(truth.str.ends_with("full"))["assignment"] == "ambiguous").mean() < 0.5
     assert (sets.filter(truth.str.ends_with("short"))["assignment"] == "unique").all()
-    assert result.summary["quality"]
+    assert figure_titles(result) == ["Assignments", "Isoforms"]
 
 
 @pytest.mark.parametrize("known", [(), ("full",), ("short", "skipped")])

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.kinetics_compare import CHANGES, experiment
 from models.errors import InputError
 from models.simulate.kinetics import Perturbation, compare_example, isoform_ids, simulate_experiment
-from tests.in_process import analyse
+from tests.in_process import analyse, figure_titles
 
 
 def test_the_example_through_the_command(run, tmp_path):
@@ -29,6 +29,7 @@ def test_the_example_through_the_command(run, tmp_path):
         ("untreated", "heat"),
     ]
     assert tails["spearman"][0] > 0.9
+    assert figure_titles(result)[:2] == ["heat against untreated", "P-values"]
 
 
 @pytest.mark.parametrize("steady_state", [False, True])

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.kinetics_accuracy import error_and_coverage, simulate
 from models.kinetics import partition
 from models.simulate.kinetics import HOUR_PULSE, Classifier, isoform_ids, kinetics_example, simulate_sample
-from tests.in_process import analyse
+from tests.in_process import analyse, figure_titles
 
 
 def rates_of(inputs, **options):
@@ -17,6 +17,12 @@ def rates_of(inputs, **options):
 def test_the_example_through_the_command(run, tmp_path):
     example = kinetics_example(tmp_path)
     result = run("kinetics", **example.inputs, **example.params)
+    assert figure_titles(result) == [
+        "Half-lives",
+        "Isoform against gene",
+        "Tail length",
+        "Scores of pulse.labels",
+    ]
     rates = result.table("rates")
     assert rates.group_by("unit").agg(pl.len(), pl.col("abundance").sum().round()).sort("unit").rows() == [
         ("gene", 30, 1e6),

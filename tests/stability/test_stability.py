@@ -12,7 +12,7 @@ from models.simulate.reads import write_fasta
 from models.simulate.stability import simulate_rnas, stability_example
 from models.stability.rnas import load_rnas
 from models.stability.sequence import kmer_codes, longest_frame
-from tests.in_process import analyse, run_until
+from tests.in_process import analyse, figure_titles, run_until
 from tests.needs import absent
 
 
@@ -25,12 +25,9 @@ def test_the_example_through_the_command(run, tmp_path):
     if not folding_available():
         absent("ViennaRNA")
     example = stability_example(tmp_path)
-    rows = {
-        row["determinant"]: row
-        for row in run("stability", **example.inputs, **example.params)
-        .table("determinants")
-        .iter_rows(named=True)
-    }
+    result = run("stability", **example.inputs, **example.params)
+    rows = {row["determinant"]: row for row in result.table("determinants").iter_rows(named=True)}
+    assert figure_titles(result) == ["Determinants of stability"]
     assert list(rows) == ["sequence", "tail_length", "folding", "pooled", "shuffled"]
     assert min(rows[name]["low"] for name in ("sequence", "folding", "pooled")) > 0.7
     assert all(rows[name]["low"] < 0.5 < rows[name]["high"] for name in ("tail_length", "shuffled"))
