@@ -43,7 +43,8 @@ def _flair(file: InputFile, chunk_bytes: int) -> Iterator[pl.DataFrame]:
     for chunk in read_line_chunks(file, chunk_bytes):
         rows = split_fields(chunk, {0: "name", 1: "reads", 2: "more"})
         rows = rows.select(pl.all().str.strip_chars(' "')).filter(pl.col("name") != "")
-        if (rows["more"] != "").any() or (len(rows) and rows["reads"].null_count() == len(rows)):
+        misshapen = (rows["more"] != "") | rows["name"].str.contains(",", literal=True)
+        if misshapen.any() or (len(rows) and rows["reads"].null_count() == len(rows)):
             raise InputError(
                 f"{file.name} is no read map; give IsoQuant's table with read_id and isoform_id, or FLAIR's "
                 "lines of an isoform, a tab and its reads."

@@ -72,13 +72,11 @@ def _bed_sums(
         if (backwards := rows.filter(pl.col("end") < pl.col("start"))).height:
             raise bad_line(file.name, backwards, "ends before it starts")
         names = rows["chrom"].unique(maintain_order=True).to_list()
-        number = pl.col("value").str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         rows = rows.select(
             pl.col("chrom").replace_strict(names, find(names), return_dtype=pl.Int64),
             "start",
             "end",
-            # A bedGraph has four fields, and a number in the last.
-            value=pl.when(pl.col("score").is_null()).then(number).fill_null(1.0),
+            value=_values(rows, file.name),
             strand=_STRAND_NUMBER,
         ).filter(pl.col("chrom") >= 0, pl.col("value").is_finite())
         contig, start, end, value, strand = (column.to_numpy() for column in rows)
@@ -91,3 +89,15 @@ def _bed_sums(
     own = intervals.select(_STRAND_NUMBER).to_series().to_numpy()
     counts = (own == 0) | (np.arange(3)[:, None] == own) | (np.arange(3)[:, None] == 0)
     return np.sum((below[:, last] - below[:, first]) * counts, axis=0).round(3)
+
+
+def _values(rows: pl.DataFrame, name: str) -> pl.Series | pl.Expr:
+    """A bedGraph has four fields, and numbers in the last. A peak counts as 1."""
+    numbers = (
+        rows["value"].str.strip_chars().str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    )
+    if rows["score"].count() or 2 * numbers.count() <= len(rows):
+        return pl.lit(1.0)
+    if (unreadable := rows.filter(numbers.is_null(), ~pl.col("value").is_in(["NA", "."]))).height:
+        raise bad_line(name, unreadable, "has no valid value")
+    return numbers

@@ -49,7 +49,7 @@ def _labels(table: UserTable) -> pl.DataFrame:
     above_half = probability > 0.5
     return pl.DataFrame({"probability": probability}).with_columns(
         labeled=table.booleans("labeled").fill_null(above_half) if table.find("labeled") else above_half,
-        length=table.numbers("length") if table.find("length") else pl.lit(None, pl.Float64),
+        length=table.integers("length") if table.find("length") else pl.lit(None, pl.Int64),
     )
 
 
