@@ -17,6 +17,7 @@ from benchmarks.measure import DATA, EPIPORE, measure, report
 SAMPLE_GENES, SPIKE_IN_GENES = 13_830, 11_170
 EDGER_FITS_PER_ENONE = 35
 DEPTH_FACTOR = 4
+REPEATS = 2
 SHEET = DATA / "enone/cohort122_samples.tsv"
 EDGER = """
 suppressMessages(library(edgeR))
@@ -53,12 +54,14 @@ def main():
         counts, script = Path(scratch, "counts.tsv"), Path(scratch, "fit.R")
         construct(counts)
         script.write_text(EDGER)
-        edger_s = float(subprocess.check_output(["Rscript", script, counts, SHEET]))
+        edger_s = min(
+            float(subprocess.check_output(["Rscript", script, counts, SHEET])) for _ in range(REPEATS)
+        )
         report("One edgeR fit, without start-up or reading", edger_s, "CPU s")
         command = [*EPIPORE, "run", "enrichment", "--counts", counts, "--samples", SHEET, "--threads=1"]
         command += ["--ruv-factors=5", "--pcs=6", "--max-clusters=12", "--out", Path(scratch, "out")]
         for label, splits, target in (("without", 0, 20), ("with", 10, 10)):
-            usage = measure([*command, f"--null-splits={splits}"])
+            usage = measure([*command, f"--null-splits={splits}"], REPEATS)
             ratio = EDGER_FITS_PER_ENONE * edger_s / usage.cpu_s
             report(f"enrichment {label} null splits", usage.cpu_s, "CPU s")
             report("  against R enONE (35 edgeR fits)", ratio, "times as fast", at_least=target)

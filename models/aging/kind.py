@@ -12,7 +12,6 @@ from models.enrichment.kind import (
     CITATION,
     COUNTS,
     DONOR,
-    EXPRESSION,
     FDR,
     GENE,
     LEVEL,
@@ -27,6 +26,7 @@ from models.formats.detect import TABLES
 COHORT_FILE = "cohort.safetensors"
 MODEL_FILE = "model.safetensors"
 
+_EXPRESSION = Column("expression", "real", "log2 of the normalized input count plus 1.")
 _AGE = Column("age", "real", "Age in years.")
 _LAYER = Column("layer", "text", "level or expression.")
 _CLUSTER = Column("cluster", "integer", "The cluster, from 1.")
@@ -92,7 +92,7 @@ COHORT = Kind(
                 Column("folding_energy", "real", "Of that transcript's first 100 bases, in kcal/mol."),
             ),
         ),
-        Table("levels", "Each donor's level of each called gene.", (GENE, DONOR, LEVEL, EXPRESSION)),
+        Table("levels", "Each donor's level of each called gene.", (GENE, DONOR, LEVEL, _EXPRESSION)),
         Table(
             "trajectories",
             "LOESS of each cluster's mean z-score on age.",

@@ -158,7 +158,8 @@ def _fit_forest(training: TrainingSet, params: ClockTrainParameters, selections:
     """Tuned on held-out donors. Out-of-bag errors would favour selection, which has seen their ages."""
     from sklearn.ensemble import RandomForestRegressor
 
-    from models.learn.convert import from_regression_forest
+    from models.learn.convert import _joined, _tree
+    from models.learn.trees import Trees
 
     def grow(rows: np.ndarray, ages: np.ndarray, share: float, trees: int) -> Any:
         tried = int(np.clip(share * len(rows), 1, 1000 * share))
@@ -182,5 +183,5 @@ def _fit_forest(training: TrainingSet, params: ClockTrainParameters, selections:
         return blank
     forest = grow(rows, training.ages, share, params.trees)
     settings = {"selection": selection, "features_per_split": forest.max_features}
-    trees = from_regression_forest(forest)
+    trees = _joined(Trees, (_tree(each, each.tree_.value[:, 0, 0] / params.trees) for each in forest))
     return Clock(blank.columns, blank.means, blank.sds, forest.feature_importances_, 0, settings, trees)

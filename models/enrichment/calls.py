@@ -14,7 +14,7 @@ from models.stats.negative_binomial import CountModel
 
 def fit_counts(counts: np.ndarray, design: np.ndarray, sizes: np.ndarray) -> tuple[CountModel, Dispersions]:
     dispersions = estimate_dispersions(counts, design, np.log(sizes))
-    return CountModel.fit(counts, design, np.log(sizes), dispersions.genewise), dispersions
+    return CountModel.fit(counts, design, np.log(sizes), dispersions.genewise, dispersions.start), dispersions
 
 
 def design_matrix(conditions: np.ndarray, factors: np.ndarray) -> np.ndarray:

@@ -85,7 +85,6 @@ FDR = Column("fdr", "real", "Benjamini-Hochberg false discovery rate.")
 CALLED = Column("called", "boolean", "Whether the gene passes min_log2_fold_change and max_fdr.")
 LOG2_FOLD_CHANGE = Column("log2_fold_change", "real", "Enrichment over input, relative to the typical gene.")
 LEVEL = Column("level", "real", "log2 of the normalized enrichment count over the input's, each plus 1.")
-EXPRESSION = Column("expression", "real", "log2 of the normalized input count plus 1.")
 SPIKE_IN_LEVEL = Column(
     "spike_in_level", "real", "log2 enrichment over input, scaled by the spike-ins alone."
 )
@@ -141,7 +140,7 @@ TABLE_LIST = (
     Table(
         "levels",
         "Each donor's modification level of each gene.",
-        (GENE, GROUP, DONOR, LEVEL, SPIKE_IN_LEVEL, EXPRESSION),
+        (GENE, GROUP, DONOR, LEVEL, SPIKE_IN_LEVEL),
     ),
     Table(
         "synthetic",

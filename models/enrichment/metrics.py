@@ -62,14 +62,18 @@ class Judge:
             median, members = (ordered[:, (count - 1) // 2] + ordered[:, count // 2]) / 2, chosen[:, genes]
             if not (varies := ordered[:, -1] - ordered[:, 0] > 1e-12).all():
                 logs, median, members = logs[:, varies], median[varies], members[:, varies]
-            np.subtract(logs, median, out=relative[:, filled : filled + len(median)])
+            logs -= median
+            relative[:, filled : filled + len(median)] = logs
             filled += len(median)
-            logs -= logs.mean(0)
-            logs *= np.sqrt((count - 1) / np.einsum("lg,lg->g", logs, logs))
+            # Each gene's mean is taken out of the products afterwards, which saves a pass.
+            squares = np.einsum("lg,lg->g", logs, logs) - (np.ones(count) @ logs) ** 2 / count
+            logs *= np.sqrt((count - 1) / squares)
             grams[0] += logs @ logs.T
             for parts, in_set in zip(evaluated, members, strict=True):
                 parts.append(logs[:, in_set])
         grams[1:] = [(joined := np.hstack(parts)) @ joined.T for parts in evaluated]
+        grams -= grams.mean(1, keepdims=True)
+        grams -= grams.mean(2, keepdims=True)
         return grams, relative[:, :filled] if filled else np.zeros((count, 1))
 
 

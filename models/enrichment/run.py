@@ -150,7 +150,6 @@ def _levels(
         {"group": pairs.groups, "donor": pairs.donors},
         level=pairs.difference(logs),
         spike_in_level=pairs.difference(np.log2(block.counts / divisors[:, None] + _PRIOR_COUNT)),
-        expression=logs[pairs.inputs],
     )
 
 
@@ -166,7 +165,7 @@ def _synthetic_levels(scalings: Scalings, procedure: Procedure, spike_in_sizes: 
         normalized = together.normalized(
             unwanted or scalings.require(procedure)[1], slice(-normalized.shape[1], None)
         )
-    return _levels(experiment, experiment.synthetic, normalized, spike_in_sizes).drop("expression")
+    return _levels(experiment, experiment.synthetic, normalized, spike_in_sizes)
 
 
 def _write_libraries(

@@ -9,9 +9,10 @@ from scipy.special import digamma, gammaln, polygamma
 
 from models.stats.negative_binomial import CountModel, Design, add_prior_count, gene_blocks
 
-_STEPS = np.arange(-10, 11)
+# edgeR's grid, thinned at the ends, where hardly any dispersion lies.
+_STEPS = np.array([-10, *range(-7, 9), 10])
 GRID = 0.1 * 2.0**_STEPS
-_START = 9  # the grid's 0.05, where the walk along it begins
+_START = 7  # the grid's 0.05, where the walk along it begins
 _MIN_TOTAL = 5
 _NO_COUNT = 1e-4
 _MAX_DIRECT_COUNT = 1 << 16
@@ -24,6 +25,7 @@ class Dispersions(NamedTuple):
     genewise: np.ndarray
     prior_df: float
     log2_cpm: np.ndarray
+    start: np.ndarray | None  # coefficients that make the next fit quick
 
 
 def estimate_dispersions(counts: np.ndarray, design: np.ndarray, offsets: np.ndarray) -> Dispersions:
@@ -39,12 +41,14 @@ def estimate_dispersions(counts: np.ndarray, design: np.ndarray, offsets: np.nda
     smooth = _smooth_over(abundance, profile.values)
     trend = best_dispersion(smooth)
 
-    deviance = CountModel.fit(informative, design, offsets, trend, profile.coefficients).deviance
-    prior_df = _prior_df(deviance, profile.residual_df, abundance)
+    model = CountModel.fit(informative, design, offsets, trend, profile.coefficients)
+    prior_df = _prior_df(model.deviance, profile.residual_df, abundance)
     weight = min(prior_df / (len(design) - design.shape[1]), 1e6)
     by_gene = np.full((2, len(used)), trend[abundance.argmin()])
     by_gene[:, used] = trend, best_dispersion(profile.values + weight * smooth)
-    return Dispersions(common, by_gene[0], by_gene[1], prior_df, log2_cpm)
+    return Dispersions(
+        common, by_gene[0], by_gene[1], prior_df, log2_cpm, model.coefficients if used.all() else None
+    )
 
 
 def mean_log2_cpm(counts: np.ndarray, offsets: np.ndarray, dispersion: float) -> np.ndarray:
@@ -139,26 +143,32 @@ def best_dispersion(likelihoods: np.ndarray) -> np.ndarray:
     top = likelihoods.argmax(0)
     heights = likelihoods - likelihoods[top, genes]
     curvature = _spline_curvature() @ heights
-    best, best_height = top.astype(float), np.zeros(len(genes))
+    best, best_height = _STEPS[top], np.zeros(len(genes))
     for left in (np.maximum(top - 1, 0), np.minimum(top, len(GRID) - 2)):
-        c, d = curvature[left, genes] / 2, (curvature[left + 1, genes] - curvature[left, genes]) / 6
+        width = np.diff(_STEPS)[left]
+        c = curvature[left, genes] * width**2 / 2
+        d = (curvature[left + 1, genes] - curvature[left, genes]) * width**2 / 6
         b = heights[left + 1, genes] - heights[left, genes] - c - d
         with np.errstate(invalid="ignore", divide="ignore"):
             peak = b / (np.sqrt(c * c - 3 * b * d) - c)
             height = heights[left, genes] + peak * (b + peak * (c + peak * d))
         better = (peak > 0) & (peak < 1) & (height > best_height)
-        best, best_height = np.where(better, left + peak, best), np.where(better, height, best_height)
-    return GRID[0] * 2**best
+        best = np.where(better, _STEPS[left] + peak * width, best)
+        best_height = np.where(better, height, best_height)
+    return 0.1 * 2.0**best
 
 
 def _spline_curvature() -> np.ndarray:
     """Maps heights to second derivatives. At each end the third follows the cubic through four points."""
-    size = len(GRID)
-    identity = np.eye(size)
-    system = 4 * identity + np.eye(size, k=1) + np.eye(size, k=-1)
-    system[[0, -1]] = np.diff(identity, axis=0)[[0, -1]]
-    third = np.diff(identity, 3, axis=0)
-    return np.linalg.solve(system, np.vstack([third[0], 6 * np.diff(identity, 2, axis=0), third[-1]]))
+    identity, widths = np.eye(len(GRID)), np.diff(_STEPS)[:, None]
+    slopes = np.diff(identity, axis=0) / widths
+    second = np.diff(slopes, axis=0) / (_STEPS[2:] - _STEPS[:-2])[:, None]
+    third = np.diff(second, axis=0) / (_STEPS[3:] - _STEPS[:-3])[:, None]
+    share = widths[:-1] / (widths[:-1] + widths[1:])
+    inner = share * identity[:-2] + 2 * identity[1:-1] + (1 - share) * identity[2:]
+    return np.linalg.solve(
+        np.vstack([slopes[0], inner, slopes[-1]]), 6 * np.vstack([third[0], second, third[-1]])
+    )
 
 
 def _smooth_over(abundance: np.ndarray, values: np.ndarray) -> np.ndarray:
