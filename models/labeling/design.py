@@ -43,8 +43,8 @@ def gather(job: Job[TrainParameters]) -> None:
     for role in ("labeled", "unlabeled"):
         if (count := (reads["role"] == role).sum()) < MIN_READS_PER_CLASS:
             raise InputError(
-                f"Only {count} {role} reads can be used; give at least {MIN_READS_PER_CLASS}, and for a sparse "
-                "label such as 5EU many thousands."
+                f"Only {count} {role} reads can be used; give at least {MIN_READS_PER_CLASS}, and for a "
+                "sparse label such as 5EU many thousands."
             )
     reads = reads.with_columns(locus=find_loci(reads), run=pl.struct("sample", "run_id").rank("dense"))
     reads.write_parquet(job.folder / READS_FILE)

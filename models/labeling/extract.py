@@ -18,7 +18,7 @@ from models.signal.shards import plan_reads
 
 READS_FILE = "reads.parquet"
 COMPOSITIONS_FILE = "compositions.npy"
-ADAPTER_COLUMNS = ("adapter_low_pa", "adapter_median_pa", "adapter_high_pa")
+ADAPTER_COLUMNS = ("adapter_low", "adapter_median", "adapter_high")
 _ADAPTER_SAMPLES = 1500
 
 
@@ -58,7 +58,7 @@ def _describe(read: Measured) -> dict[str, object]:
     """For the split and for the scores that ought to know nothing. No model sees any of it."""
     record, raw = read.record, read.raw
     adapter = np.sort(raw.samples[read.first_sample : read.first_sample + _ADAPTER_SAMPLES])
-    adapter_pa = (adapter[np.array([1, 5, 9]) * len(adapter) // 10] + float(raw.offset)) * raw.scale
+    quantiles = adapter[np.array([1, 5, 9]) * len(adapter) // 10].astype(float)
     return {
         "read_id": record.query_name,
         "run_id": raw.run_id,
@@ -69,5 +69,5 @@ def _describe(read: Measured) -> dict[str, object]:
         "sketch": sketch(read.reference),
         "length": len(read.reference),
         "sites": read.sites,
-        **dict(zip(ADAPTER_COLUMNS, adapter_pa.tolist(), strict=True)),
+        **dict(zip(ADAPTER_COLUMNS, quantiles.tolist(), strict=True)),
     }

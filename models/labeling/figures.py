@@ -26,8 +26,8 @@ def held_out_probabilities(results: Results) -> Iterator[Plot]:
 def separation(results: Results) -> Iterator[Plot]:
     rows = results.table("validation").filter(subset="all").collect()
     caption = (
-        "Chance is 0.5. A high bar for sequence, length, adapter or control against control shows what differs "
-        "between the runs besides the label."
+        "Chance is 0.5. A high bar for sequence, length, adapter or control against control shows what "
+        "differs between the runs besides the label."
     )
     bars = Series("bars", rows["scores"].str.replace_all("_", " "), rows["auroc"])
     yield Plot("What separates the classes", caption, "Scores", "AUROC", [bars])

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from models.analysis import Kind, OutputFile, Role, Stage
+from models.citations import NANO_ID
 from models.formats.detect import SIGNAL, TABLES
 from models.formats.roles import ALIGNMENTS_COLUMN, ALIGNMENTS_OR_RUN, REFERENCE, STAGES_BY_READ
 from models.labeling import tables
@@ -18,15 +19,12 @@ Base = Annotated[
 
 MEASURE_STAGE, SPLIT_STAGE, FIT_STAGE = "measure reads", "group reads", "train"
 TAGS_STAGE, SCORE_STAGE, RECALIBRATE_STAGE, CALL_STAGE = "index tags", "score", "recalibrate", "call"
-CITATION = (
-    "Maier KC, Gressel S, Cramer P, Schwalb B (2020). Native molecule sequencing by nano-ID reveals synthesis "
-    "and stability of RNA isoforms. Genome Research."
-)
 
 MODEL_FILE = OutputFile("model.safetensors", "The trained model, for label.")
 COLOURED_READS = OutputFile(
     "labeled.bam",
-    "The samples' scored reads, red where labelled (YC), with probability (ZP), isoform (ZI) and tail length (ZT).",
+    "The samples' scored reads, red where labelled (YC), with probability (ZP), isoform (ZI) and tail "
+    "length (ZT).",
 )
 COLOURED_READS_INDEX = OutputFile("labeled.bam.csi", "The index of labeled.bam.")
 
@@ -94,12 +92,13 @@ LABEL_TRAIN = Kind(
     example="models.simulate.labeling_examples:train_example",
     figures="models.labeling.figures:TRAINING",
     methods=(
-        "A classifier of labelled reads (model: {classifier}) was trained with epipore on labelled and unlabelled "
-        "direct RNA runs, with {base} as the target base, from reads of mapping quality {min_mapping_quality} or "
-        "more. Classes were balanced by gene and length. Accuracy and calibration were estimated by "
-        "cross-validation in up to {folds} folds, which held out genes and runs where the data had several."
+        "A classifier of labelled reads (model: {classifier}) was trained with epipore on labelled and "
+        "unlabelled direct RNA runs, with {base} as the target base, from reads of mapping quality "
+        "{min_mapping_quality} or more. Classes were balanced by gene and length. Accuracy and "
+        "calibration were estimated by cross-validation in up to {folds} folds, which held out genes and "
+        "runs where the data had several."
     ),
-    citation=CITATION,
+    citation=NANO_ID,
 )
 
 _ALIGNMENTS, _SIGNAL = read_roles("", "sample", "the pulse-labelled sample")
@@ -132,11 +131,11 @@ LABEL = Kind(
     example="models.simulate.labeling_examples:label_example",
     figures="models.labeling.figures:LABELING",
     methods=(
-        "Each read was scored with epipore and given its probability of being labelled at even prior odds. Where "
-        "an unlabelled control was given, scores were first corrected by it, by read length. Reads above "
-        "{threshold} were called labelled, or above the probability that kept the control's false-positive rate "
-        "to {max_false_positive_rate} if that was higher. Labelled fractions were estimated by maximum "
-        "likelihood from the probabilities."
+        "Each read was scored with epipore and given its probability of being labelled at even prior "
+        "odds. Where an unlabelled control was given, scores were first corrected by it, by read length. "
+        "Reads above {threshold} were called labelled, or above the probability that kept the control's "
+        "false-positive rate to {max_false_positive_rate} if that was higher. Labelled fractions were "
+        "estimated by maximum likelihood from the probabilities."
     ),
-    citation=CITATION,
+    citation=NANO_ID,
 )

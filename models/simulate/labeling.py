@@ -40,7 +40,6 @@ class RunEffect:
 class LabelingRun:
     files: SimulatedRun
     is_new: dict[str, bool]
-    ideal_log_ratios: dict[str, float]
 
 
 def random_genes(
@@ -71,32 +70,23 @@ def simulate_labeling(
     transcripts = [Transcript(gene, sequence) for gene, sequence in genes.items()]
     chosen = rng.choice(len(genes), read_count, p=weights / weights.sum())
     is_new = rng.permutation(read_count) < round(new_share * read_count)
-    molecules, ideal = zip(
-        *(_molecule(rng, transcripts[gene], new, analog) for gene, new in zip(chosen, is_new, strict=True)),
-        strict=True,
-    )
+    molecules = [
+        _molecule(rng, transcripts[gene], new, analog) for gene, new in zip(chosen, is_new, strict=True)
+    ]
     run = simulate_run(folder, name, genes, molecules, moves=moves, seed=seed, **vars(effect))
     read_ids = [read.read_id for read in run.reads]
-    return LabelingRun(
-        run, dict(zip(read_ids, is_new.tolist(), strict=True)), dict(zip(read_ids, ideal, strict=True))
-    )
+    return LabelingRun(run, dict(zip(read_ids, is_new.tolist(), strict=True)))
 
 
-def _molecule(
-    rng: np.random.Generator, transcript: Transcript, is_new: bool, analog: Analog
-) -> tuple[Molecule, float]:
-    """Also the log ratio that an ideal detector would give a molecule with these sites and noise of its own."""
+def _molecule(rng: np.random.Generator, transcript: Transcript, is_new: bool, analog: Analog) -> Molecule:
     codes = encode(transcript.sequence)
     sites = np.flatnonzero(codes[:-1] == 3)
     marked = rng.random(len(sites)) < analog.incorporation * is_new
     shifted = sites[marked] + 1
     shifts_pa = analog.shift_sd * LEVEL_NOISE_PA * _SIGNS[kmer_numbers(codes)[shifted]]
-    seen = analog.shift_sd * marked + rng.normal(size=len(sites))
-    ideal = np.log1p(analog.incorporation * np.expm1(analog.shift_sd * (seen - analog.shift_sd / 2))).sum()
-    molecule = Molecule(
+    return Molecule(
         transcript,
         tail_nt=30,
         shifts_pa=dict(zip(shifted.tolist(), shifts_pa.tolist(), strict=True)),
         substitutions={int(site): "C" for site in sites[marked] if rng.random() < analog.miscall_rate},
     )
-    return molecule, float(ideal)

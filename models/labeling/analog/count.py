@@ -29,7 +29,7 @@ class Sums:
     # Sites and miscalls by 5-mer; and by base, the products of a read's sites and miscalls with each other.
     miscalls: np.ndarray = field(default_factory=lambda: np.zeros((2, KMER_COUNT)))
     miscall_products: np.ndarray = field(default_factory=lambda: np.zeros((4, 2, 2)))
-    # The count and sum of residuals by 5-mer; and by central base, the moments of a read's mean residual.
+    # The count and sum of residuals by 5-mer; and by central base, the moments of reads' mean residuals.
     residuals: np.ndarray = field(default_factory=lambda: np.zeros((4, 2, KMER_COUNT)))
     read_residuals: np.ndarray = field(default_factory=lambda: np.zeros((4, 3, 4)))
     statuses: np.ndarray = field(default_factory=lambda: np.zeros(len(Status)))

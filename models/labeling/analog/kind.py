@@ -5,8 +5,9 @@ from dataclasses import replace
 from pydantic import Field
 
 from models.analysis import SAMPLE, Column, Kind, Role, Stage, Table
+from models.citations import NANO_ID
 from models.formats.roles import REFERENCE, STAGES_BY_READ
-from models.labeling.kind import CITATION, Base, read_roles
+from models.labeling.kind import Base, read_roles
 from models.signal.declaration import SIGNAL_STAGES, SignalParameters
 
 COUNT_STAGE = "count"
@@ -107,10 +108,11 @@ ANALOG = Kind(
     example="models.simulate.labeling_examples:analog_example",
     figures="models.labeling.analog.figures:FIGURES",
     methods=(
-        "Reads of fully substituted transcripts were compared with unmodified ones with epipore. The miscall "
-        "rate is the share of substitutions and deletions at the replaced base. Where signal was given, each "
-        "read's current was scaled on the 5-mers without that base. The probability of detection by read length "
-        "assumes that the analog replaces {incorporation} of a base that makes up a quarter of the transcript."
+        "Reads of fully substituted transcripts were compared with unmodified ones with epipore. The "
+        "miscall rate is the share of substitutions and deletions at the replaced base. Where signal was "
+        "given, each read's current was scaled on the 5-mers without that base. The probability of "
+        "detection by read length assumes that the analog replaces {incorporation} of a base that makes "
+        "up a quarter of the transcript."
     ),
-    citation=CITATION,
+    citation=NANO_ID,
 )

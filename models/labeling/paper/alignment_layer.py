@@ -1,4 +1,4 @@
-"""The alignment layer: miscalls by reference base, near the target base and by 3-mer, with the paper's tests."""
+"""The alignment layer: miscalls by base, near the target base and by 3-mer, with the paper's tests."""
 
 import math
 

@@ -70,8 +70,10 @@ def paper_features(passage: Passage, levels_pa: np.ndarray, lag_bases: int, targ
 
 
 def _trace(passage: Passage) -> np.ndarray | None:
-    moves, basecall = passage.timing.moves, passage.timing.basecall
-    trace = basecall.read_trace() if basecall else None
-    return (
-        trace if moves and trace is not None and trace.shape == (len(moves.steps), _TRACE_CHANNELS) else None
-    )
+    assert passage.timing.moves
+    steps = passage.timing.moves.steps
+    for basecall in passage.stored_basecalls():
+        if basecall.moves and np.array_equal(basecall.moves.steps, steps):
+            trace = basecall.read_trace()
+            return trace if trace is not None and trace.shape == (len(steps), _TRACE_CHANNELS) else None
+    return None

@@ -1,4 +1,4 @@
-"""RNAkinet's network: five convolution blocks, a bidirectional GRU, pooling over time and two dense layers."""
+"""RNAkinet's network: five convolution blocks, a bidirectional GRU, pooling and two dense layers."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -87,7 +87,7 @@ class RnakinetNetwork(nn.Module):
     def _pool_states(
         self, frames: torch.Tensor, starts: torch.Tensor, own: torch.Tensor, lengths: torch.Tensor
     ) -> torch.Tensor:
-        """The maximum, mean and last state of both directions. A read repeats its last frame to its length."""
+        """The maximum, mean and last state of both directions. A padded read repeats its last frame."""
         gru = self.recurrent
         steps = torch.arange(int(lengths.max()), device=frames.device)[:, None]
         rows = starts + torch.minimum(steps, own - 1)

@@ -41,13 +41,7 @@ def fit(lesson: Lesson) -> SiteModel:
     kept = np.zeros((sum(map(len, LAYER_INPUTS.values())), 1), np.float32)
     kept[LAYER_INPUTS[lesson.layer] if lesson.layer else slice(None)] = 1
 
-    counts = _count_by_part(lesson, baseline)
-    fits = {share: fit_shifts(counts.sum(0), lesson.target, share) for share in MARKED_SHARES}
-    share = max(fits, key=lambda share: fits[share].log_likelihood)
-    others = [fit_shifts(counts.sum(0) - part, lesson.target, share).terms for part in counts]
-    terms, held_out_terms = fits[share].terms, np.concatenate(others, axis=2)
-    if not kept[RESIDUAL]:
-        terms, held_out_terms = _without_shifts(terms), _without_shifts(held_out_terms)
+    share, terms, held_out_terms = _fit_shifts(lesson, baseline) if kept[RESIDUAL] else (0.1, None, None)
     weights = _train(lesson, baseline, held_out_terms, kept, share)
     model = SiteModel(lesson.target, baseline, terms, weights, np.zeros((2, KMER_COUNT), np.float32), kept)
     return replace(model, usual_evidence=_usual_evidence(lesson, model))
@@ -67,8 +61,13 @@ def _usual_evidence(lesson: Lesson, model: SiteModel) -> np.ndarray:
     return shrunk_means(sums, counts).astype(np.float32)
 
 
-def _without_shifts(terms: np.ndarray) -> np.ndarray:
-    return np.ones_like(terms) * np.array([1, -30, 0, -30, 0], np.float32)[:, None, None]
+def _fit_shifts(lesson: Lesson, baseline: Baseline) -> tuple[float, np.ndarray, np.ndarray]:
+    """The likeliest marked share and its terms, and beside each other the terms without each part."""
+    counts = _count_by_part(lesson, baseline)
+    fits = {share: fit_shifts(counts.sum(0), lesson.target, share) for share in MARKED_SHARES}
+    share = max(fits, key=lambda share: fits[share].log_likelihood)
+    others = [fit_shifts(counts.sum(0) - part, lesson.target, share).terms for part in counts]
+    return share, fits[share].terms, np.concatenate(others, axis=2)
 
 
 def _count_by_part(lesson: Lesson, baseline: Baseline) -> np.ndarray:
@@ -99,13 +98,13 @@ def _first_weights(marked_share: float) -> nn.ParameterDict:
 
 
 def _train(
-    lesson: Lesson, baseline: Baseline, terms: np.ndarray, kept: np.ndarray, marked_share: float
+    lesson: Lesson, baseline: Baseline, terms: np.ndarray | None, kept: np.ndarray, marked_share: float
 ) -> dict[str, np.ndarray]:
     def on_device(array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(lesson.device)
 
     network = _first_weights(marked_share).to(lesson.device)
-    weights, device_terms = dict(network.items()), on_device(terms)
+    weights, device_terms = dict(network.items()), None if terms is None else on_device(terms)
     penalised = [weight for name, weight in weights.items() if weight.shape[-1] > 1]
     base_count = _base_count(lesson)
     mean_weight = lesson.weights.mean()

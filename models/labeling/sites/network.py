@@ -76,12 +76,14 @@ def site_evidence(
     `terms` is `Shifts.terms` or several of them side by side, and `cells` points into it for each base.
     """
     count = inputs.shape[1] - 2 * MARGIN
-    currents = _corrected_residuals(xp, weights, inputs)
     plain = inputs[_SITE_CHANNELS]
     windows = xp.concatenate([plain[:, 1 + place : 1 + place + count] for place in range(5)])
     marked = weights["marked_log_odds"][0]
     rest = (weights["site_output"] @ (weights["site"] @ windows + weights["site_bias"]).clip(0))[0]
     odds = [xp.exp((marked + rest).clip(None, 2 * _MAX_EXPONENT))] * 2
+    if terms is None:
+        return xp.log1p(xp.stack(odds))
+    currents = _corrected_residuals(xp, weights, inputs)
     for place in range(5):
         flat, up_bias, up, down_bias, down = (
             row[cells[1 + place : 1 + place + count]] for row in terms[:, place]
@@ -129,12 +131,13 @@ def contrast_weights(bases: Bases, groups: np.ndarray, target: int) -> np.ndarra
 @dataclass(frozen=True)
 class SiteModel:
     """`usual_evidence` is the mean of both kinds in unlabelled reads, by 5-mer. Taking it off leaves every
-    sequence with the same expected score. With `kept_inputs`, the model is blind to the other inputs.
+    sequence with the same expected score. With `kept_inputs`, the model is blind to the others; one
+    that is blind to the current has no `terms`.
     """
 
     target: int
     baseline: Baseline
-    terms: np.ndarray
+    terms: np.ndarray | None
     weights: Mapping[str, np.ndarray]
     usual_evidence: np.ndarray
     kept_inputs: np.ndarray | None = None
@@ -157,6 +160,7 @@ class SiteModel:
         return sums / sites.clip(1)
 
     def arrays(self) -> dict[str, np.ndarray]:
+        assert self.terms is not None
         return {
             **vars(self.baseline),
             "shift_terms": self.terms,
