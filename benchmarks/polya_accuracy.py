@@ -74,7 +74,7 @@ def beside_peers(folder: Path) -> None:
 
 
 def constructed(folder: Path) -> None:
-    """Real reads whose tail signal is cut or repeated to a known length, by nanopolish's borders and speed."""
+    """Real reads whose tail signal is cut or repeated to a length, by nanopolish's borders and speed."""
     golden = pl.read_csv(CURLCAKE.bam.parent / "golden" / "unmod.nanopolish_polya.tsv", separator="\t")
     marks = {row["readname"]: row for row in golden.filter(qc_tag="PASS").iter_rows(named=True)}
     passages = [passage for passage in CURLCAKE.passages() if passage.record.query_name in marks]

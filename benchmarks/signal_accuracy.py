@@ -1,4 +1,4 @@
-"""signal-align beside the stored intervals of nanopolish, Uncalled4, Remora and f5c, and on simulated reads."""
+"""signal-align beside stored intervals of nanopolish, Uncalled4, Remora and f5c, and on simulated reads."""
 
 import json
 import tempfile

@@ -78,6 +78,8 @@ def separation(native: pl.DataFrame, unmodified: pl.DataFrame, site: int) -> flo
     distances = [0.0]
     for centre in range(site - 3, site + 2):
         first, second = (np.sort(bases.filter(pos=centre)["level"]) for bases in (native, unmodified))
+        if not len(first) or not len(second):
+            continue
         both = np.append(first, second)
         shares = [levels.searchsorted(both, "right") / len(levels) for levels in (first, second)]
         distances.append(float(np.abs(shares[0] - shares[1]).max()))

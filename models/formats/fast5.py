@@ -1,5 +1,6 @@
 """Single- and multi-read FAST5 files, through h5py's low-level calls, which cost a third as much."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -41,11 +42,18 @@ def _attribute(group: h5g.GroupID, name: bytes) -> Any:
     return value.item()
 
 
+def _run_id(keys: h5g.GroupID) -> str:
+    if not h5a.exists(keys, b"run_id") and keys.links.exists(b"tracking_id"):
+        keys = h5g.open(keys, b"tracking_id")
+    return _text(_attribute(keys, b"run_id")) if h5a.exists(keys, b"run_id") else ""
+
+
 class Fast5File(Container):
     def __init__(self, file: InputFile, sidecar: Path | None = None) -> None:
         self._name = file.name
         self._file = h5py.File(file.path, "r", locking=False)
         self._is_single = "UniqueGlobalKey" in self._file
+        self._last_keys: tuple[str, h5g.GroupID] | None = None
 
     def read_ids(self) -> list[str]:
         if self._is_single:
@@ -66,7 +74,7 @@ class Fast5File(Container):
         read_ids = self.read_ids()
         facts = []
         for read_id in dict.fromkeys(read_ids[:1] + read_ids[-1:]):
-            keys = self._file[self._keys_path(read_id)]
+            keys = h5py.Group(self._keys_group(read_id))
             tags = {
                 name: _text(keys[group].attrs[name])
                 for group in ("tracking_id", "context_tags")
@@ -78,27 +86,20 @@ class Fast5File(Container):
         return facts
 
     def read(self, row: int, read_id: str) -> RawRead:
-        channel = self._group(f"{self._keys_path(read_id)}/channel_id")
+        keys = self._keys_group(read_id)
+        channel = h5g.open(keys, b"channel_id")
         offset, span, levels, sample_rate_hz = (
             float(_attribute(channel, name))
             for name in (b"offset", b"range", b"digitisation", b"sampling_rate")
         )
         samples = self._array(self._raw_group(read_id), b"Signal", np.int16)
-        return RawRead(samples, offset, span / levels, sample_rate_hz, self._run_id(read_id))
-
-    def _run_id(self, read_id: str) -> str:
-        for path in (self._keys_path(read_id), f"{self._keys_path(read_id)}/tracking_id"):
-            if self._file.id.links.exists(path.encode()) and h5a.exists(
-                group := self._group(path), b"run_id"
-            ):
-                return _text(_attribute(group, b"run_id"))
-        return ""
+        return RawRead(samples, offset, span / levels, sample_rate_hz, _run_id(keys))
 
     def basecalls(self, read_id: str) -> Iterator[Basecall]:
-        path = "Analyses" if self._is_single else f"{_READ_PREFIX}{read_id}/Analyses"
-        if not self._file.id.links.exists(path.encode()):
+        parent = self._file.id if self._is_single else self._keys_group(read_id)
+        if not parent.links.exists(b"Analyses"):
             return
-        analyses = self._group(path)
+        analyses = h5g.open(parent, b"Analyses")
         names: list[bytes] = []
         analyses.links.iterate(names.append)
         for name in sorted(
@@ -152,17 +153,18 @@ class Fast5File(Container):
             return None
         return Moves(int(events["start"][0]), int(events["length"][0]), steps)
 
-    def _keys_path(self, read_id: str) -> str:
-        return "UniqueGlobalKey" if self._is_single else f"{_READ_PREFIX}{read_id}"
+    def _keys_group(self, read_id: str) -> h5g.GroupID:
+        """The group that holds a read's metadata. The last one is kept, as finding it is slow."""
+        if self._last_keys is None or self._last_keys[0] != read_id:
+            path = "UniqueGlobalKey" if self._is_single else f"{_READ_PREFIX}{read_id}"
+            self._last_keys = read_id, h5g.open(self._file.id, path.encode())
+        return self._last_keys[1]
 
     def _raw_group(self, read_id: str) -> h5g.GroupID:
         if not self._is_single:
-            return self._group(f"{_READ_PREFIX}{read_id}/Raw")
-        reads = self._group("Raw/Reads")
+            return h5g.open(self._keys_group(read_id), b"Raw")
+        reads = h5g.open(self._file.id, b"Raw/Reads")
         return h5g.open(reads, reads.get_objname_by_idx(0))
-
-    def _group(self, path: str) -> h5g.GroupID:
-        return h5g.open(self._file.id, path.encode())
 
     def _array(self, group: h5g.GroupID, path: bytes, dtype: type | None = None) -> NDArray:
         dataset = h5d.open(group, path)
@@ -177,7 +179,7 @@ class Fast5File(Container):
                 f"{self._name} points to data in other files; give FAST5 files that hold their own."
             )
         shape, stored_type = dataset.shape, np.dtype(dtype or dataset.dtype)
-        check_length(int(np.prod(shape)) * stored_type.itemsize // 2)
+        check_length(math.prod(shape) * stored_type.itemsize // 2)
         values = np.empty(shape, stored_type)
         dataset.read(h5s.ALL, h5s.ALL, values)
         return values

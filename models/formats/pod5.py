@@ -7,6 +7,7 @@ import numpy as np
 import pod5
 import pyarrow as pa
 from numpy.typing import NDArray
+from pod5.api_utils import Pod5ApiException
 
 from models.formats.detect import InputFile, damaged
 from models.formats.raw import KEY_TYPE, Container, RawRead, RunFacts, check_length
@@ -40,7 +41,7 @@ class Pod5File(Container):
     def __init__(self, file: InputFile, sidecar: Path | None = None) -> None:
         try:
             self._reader = pod5.Reader(file.path)
-        except pod5.Pod5ApiException as error:
+        except Pod5ApiException as error:
             raise damaged(file.name) from error
         self._runs = self._reader.run_info_table.read_all()
         self._sample_rates_hz = dict(

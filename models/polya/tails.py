@@ -13,9 +13,8 @@ from models.signal.reads import ReadSignal
 # nanopolish and tailfindr both take this off the flat stretch, and lengths should compare with theirs.
 EDGE_NT = 5.0
 
-_RUN_BASES = 4
-# Dwells are skewed, so a base's median is this share of the median over runs (0.78 to 0.86 in ten runs).
-_BASE_TO_RUN_MEDIAN = 0.8
+# Dwells are skewed, so this quantile of short runs' dwells equals single bases' median, to 5% in nine sets.
+_RUN_BASES, _RUN_QUANTILE = 4, 0.3
 _DWELL_BINS = 2048
 
 _BLOCK = 5
@@ -28,7 +27,7 @@ _MAX_LOSS = 3.0
 # The log odds of a whole adapter, and the least that counts as one.
 _FULL_ADAPTER_EVIDENCE, _MIN_ADAPTER_EVIDENCE = 400.0, 120.0
 _MAX_TAIL_S = 30
-_MIN_TAIL_BASES = 6.0
+_MIN_TAIL_NT = 5.0  # a transcript's own end can look like a shorter one
 _MAX_BASES_TO_ALIGNMENT = 1000
 _STRAY_BASES = 25
 
@@ -58,7 +57,7 @@ def measure_tail(read: ReadSignal, chemistry: Chemistry) -> Tail:
     start, end = signal.first + first_block * _BLOCK, signal.first + end_block * _BLOCK
     if first_block < 0:
         return Tail("no_adapter", bases_per_s=speed)
-    if end - start < _MIN_TAIL_BASES * dwell:
+    if end - start < (_MIN_TAIL_NT + EDGE_NT) * dwell:
         return Tail("no_tail", bases_per_s=speed)
     if aligned_from - end > _MAX_BASES_TO_ALIGNMENT * dwell:
         return Tail("far_from_alignment", None, start, end, speed)
@@ -76,12 +75,12 @@ def _typical_dwell(starts: NDArray[np.int64], positions: NDArray[np.int64]) -> f
         bases = abs(positions[i + _RUN_BASES] - positions[i])
         if 0 < bases < TRUE_GAP_BASES:
             counts[min((starts[i] - starts[i + _RUN_BASES]) * _RUN_BASES // bases, _DWELL_BINS - 1)] += 1
-    remaining = (counts.sum() + 1) // 2
+    remaining = counts.sum() * _RUN_QUANTILE
     for samples in range(1, _DWELL_BINS):
         remaining -= counts[samples] + (counts[0] if samples == 1 else 0)
         if remaining <= 0:
             break
-    return samples / _RUN_BASES * _BASE_TO_RUN_MEDIAN
+    return samples / _RUN_BASES
 
 
 @kernel(fastmath=True)

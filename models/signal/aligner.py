@@ -5,7 +5,7 @@ basecall in the signal and stands in for them. Each read is a generator that yie
 that a GPU can take many reads' passes at once.
 """
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pysam import AlignedSegment
 
+from models.formats.moves import Basecall
 from models.formats.raw import RawRead
 from models.signal import recurrence
 from models.signal.chemistry import Chemistry
@@ -71,6 +72,7 @@ class Passage:
     raw: RawRead
     timing: Timing
     sites: NDArray[np.integer] | None = None
+    stored_basecalls: Callable[[], Iterable[Basecall]] = tuple  # works while the file is open
 
 
 @dataclass(frozen=True)

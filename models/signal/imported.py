@@ -1,8 +1,10 @@
 """An eventalign table in place of raw signal: indexed once, then read by record."""
 
 import json
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +43,7 @@ def index_table(part: Part, summary: InputFile | None) -> None:
     file = part.file(0)
     names = _read_names(summary) if summary else None
     keys: list[bytes] = []
-    places: list[tuple[int, int, int]] = []
+    places: list[tuple[int, int, int, int]] = []
     writer = None
     for batch in read_batches(file):
         batch = batch.filter(pc.invert(pc.starts_with(batch["model_kmer"], "NNN")))
@@ -55,20 +57,23 @@ def index_table(part: Part, summary: InputFile | None) -> None:
         reads = batch["read_index" if names else "read_name"]
         changes = pc.or_(*(pc.not_equal(column[1:], column[:-1]) for column in (reads, batch["contig"])))
         firsts = [0, *(np.flatnonzero(changes.to_numpy(zero_copy_only=False)) + 1).tolist()]
-        for first, end, read in zip(
-            firsts, [*firsts[1:], len(batch)], reads.take(firsts).to_pylist(), strict=True
-        ):
+        owners = zip(reads.take(firsts).to_pylist(), batch["contig"].take(firsts).to_pylist(), strict=True)
+        for (first, end), (read, contig) in zip(pairwise([*firsts, len(batch)]), owners, strict=True):
             if summary and names and read not in names:
                 raise InputError(
                     f"{summary.name} lacks read {read} of {file.name}; give that table's own summary."
                 )
             keys.append(read_key(names[read] if names else read))
-            places.append((writer.stats.num_record_batches, first, end))
+            places.append((writer.stats.num_record_batches, first, end, _contig_code(contig)))
         writer.write_batch(stored)
     if writer is None:
         raise InputError(f"{file.name} holds no aligned events; check the step that wrote it.")
     writer.close()
     part.save(np.array(keys, KEY_TYPE), np.array(places), {facts: file.name})
+
+
+def _contig_code(name: str | None) -> int:
+    return zlib.crc32((name or "").encode()) >> 1
 
 
 def _read_names(summary: InputFile) -> dict[int, str]:
@@ -143,6 +148,10 @@ class ImportedTables:
     def read(
         self, record: AlignedSegment, chrom: str | None, layout: Layout, places: Sequence[tuple[int, ...]]
     ) -> ReadSignal:
+        contigs = _contig_code(chrom), _contig_code(record.reference_name)
+        places = [place[:-1] for place in places if place[-1] in contigs]
+        if not places:
+            return ReadSignal(record, chrom, Status.NO_SIGNAL)
         positions = layout.positions[layout.positions >= 0]
         survey = self._surveys[places[0][0]]
         # The k-mer is given along the reference, so a reverse read's centre counts from its other end.

@@ -77,7 +77,7 @@ SIGNAL_ALIGN = Kind(
         OutputFile(
             BASES_FILE,
             "A row for each read and base with signal: sample, read_id, chrom, position (1-based centre of "
-            "the 5-mer), strand, start and length (raw samples), mean and sd (pA, scaled to the level table).",
+            "the 5-mer), strand, start and length (raw samples), mean and sd (pA, scaled to the table).",
         ),
         OutputFile(
             EVENTALIGN_FILE, "If asked for: nanopolish's eventalign table, with one event for each base."

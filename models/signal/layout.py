@@ -69,12 +69,39 @@ def lay_out(record: AlignedSegment, chrom: str, reference: "Reference | None") -
     # A deleted base points at the next called base, which is the other neighbour once the read is turned.
     following = np.append(called_index[1:], called_index[-1] + 1)
     turned_index = len(called) - np.minimum(following, called_index + 1)
-    return Layout(
+    turned = Layout(
         _COMPLEMENT[codes[::-1]],
         positions[::-1].copy(),
         turned_index[::-1].astype(np.int32),
         _COMPLEMENT[called[::-1]],
     )
+    _shift_gaps_forward(turned.codes, turned.called_index, turned.called)
+    return turned
+
+
+@kernel()
+def _shift_gaps_forward(codes: Codes, called_index: NDArray[np.int32], called: Codes) -> None:
+    """Aligners put a repeat's gap leftmost. On the minus strand it moves, to lie 5' as on the plus."""
+    end = 2
+    while end < len(codes):
+        first = end
+        while end + 1 < len(codes) and called_index[end] == called_index[end + 1]:
+            end += 1
+        deleted, inserted = end - first, called_index[first] - called_index[first - 1] - 1
+        while first >= 2 and called_index[first - 1] == called_index[first - 2] + 1:
+            if deleted > 0 and inserted == 0 and codes[first - 1] == codes[first + deleted - 1]:
+                for i in range(first, first + deleted):
+                    called_index[i] -= 1
+            elif (
+                deleted == 0
+                and inserted > 0
+                and called[called_index[first - 1]] == called[called_index[first] - 1]
+            ):
+                called_index[first - 1] += inserted
+            else:
+                break
+            first -= 1
+        end += 1
 
 
 @kernel()

@@ -10,6 +10,7 @@ negative log likelihoods.
 
 import math
 from collections.abc import Callable
+from typing import SupportsFloat
 
 import numpy as np
 from numpy import uint8
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 
 from models.jit import kernel
 
-f32: Callable[[float], float] = np.float32  # type: ignore[assignment]
+f32: Callable[[SupportsFloat], float] = np.float32  # type: ignore[assignment]
 Floats = NDArray[np.float32]
 Offsets = NDArray[np.int32]
 Steps = NDArray[np.uint8]

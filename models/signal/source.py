@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
@@ -30,6 +30,8 @@ from models.signal.timing import find_timing, signal_id
 # Records are gathered up to this much, then visited in the order of their files.
 _WINDOW_BASES = 4_000_000
 _BASES_PER_RECORD = 100
+_MAX_READ_BASES = 1_000_000
+_MAX_POSITION = 2**31 - 1
 
 Placed = tuple[str | None, AlignedSegment]
 Sites = Mapping[str, NDArray[np.integer]]
@@ -102,8 +104,9 @@ class SignalSource:
         if isinstance(raw, Status):
             return ReadSignal(record, chrom, raw)
         layout = self._lay_out(record, chrom)
-        timing = find_timing(record, layout.called, len(raw.samples), _stored_basecalls(container, read_id))
-        return Passage(record, chrom, layout, raw, timing, sites)
+        stored = partial(_stored_basecalls, container, read_id)
+        timing = find_timing(record, layout.called, len(raw.samples), stored())
+        return Passage(record, chrom, layout, raw, timing, sites, stored)
 
     def _imported(self, records: Iterable[Placed]) -> Iterator[ReadSignal]:
         from models.signal.imported import ImportedTables
@@ -136,7 +139,7 @@ class SignalSource:
             record.query_name or "" if self._is_imported else signal_id(record) for _, record in window
         ]
         located = [
-            (places if _is_mapped(*placed) else [], *placed)
+            ([] if _fault(*placed) else places, *placed)
             for places, placed in zip(find_reads(self._parts, read_ids), window, strict=True)
         ]
         return sorted(located, key=lambda item: item[0][:1])
@@ -149,12 +152,17 @@ class SignalSource:
         return CudaBackend()
 
 
-def _is_mapped(chrom: str | None, record: AlignedSegment) -> bool:
-    return chrom is not None and not record.is_unmapped and bool(record.reference_length)
+def _fault(chrom: str | None, record: AlignedSegment) -> Status | None:
+    """What rules a record out before its signal is sought."""
+    if chrom is None or record.is_unmapped or not record.reference_length:
+        return Status.UNMAPPED
+    if record.get_overlap(0, _MAX_POSITION) < aligner.MIN_BASES:  # type: ignore[operator]
+        return Status.TOO_SHORT
+    return Status.TOO_LONG if (record.infer_read_length() or 0) > _MAX_READ_BASES else None
 
 
 def _absent(chrom: str | None, record: AlignedSegment) -> ReadSignal:
-    return ReadSignal(record, chrom, Status.NO_SIGNAL if _is_mapped(chrom, record) else Status.UNMAPPED)
+    return ReadSignal(record, chrom, _fault(chrom, record) or Status.NO_SIGNAL)
 
 
 def _stored_basecalls(container: Container, read_id: str) -> Iterator[Basecall]:
