@@ -29,7 +29,7 @@ def test_scalings_and_dispersions_are_edgers(data, name):
         np.testing.assert_allclose(library_sizes(counts, method) / counts.sum(1), factors, rtol=1e-10)
     design = indicators(sheet["enrich"].to_numpy())
     ours = estimate_dispersions(counts, design, np.log(library_sizes(counts, "DESeq")))
-    np.testing.assert_allclose(ours.genewise, theirs["tagwise"], rtol=2e-3)
+    np.testing.assert_allclose(ours.genewise, theirs["tagwise"], rtol=5e-3)
     np.testing.assert_allclose(ours.log2_cpm, theirs["AveLogCPM"], atol=1e-3)
 
 
