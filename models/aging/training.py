@@ -183,5 +183,5 @@ def _fit_forest(training: TrainingSet, params: ClockTrainParameters, selections:
         return blank
     forest = grow(rows, training.ages, share, params.trees)
     settings = {"selection": selection, "features_per_split": forest.max_features}
-    trees = _joined(Trees, (_tree(each, each.tree_.value[:, 0, 0] / params.trees) for each in forest))
-    return Clock(blank.columns, blank.means, blank.sds, forest.feature_importances_, 0, settings, trees)
+    grown = _joined(Trees, (_tree(each, each.tree_.value[:, 0, 0] / params.trees) for each in forest))
+    return Clock(blank.columns, blank.means, blank.sds, forest.feature_importances_, 0, settings, grown)
