@@ -1,7 +1,7 @@
 """The BAM that IGV colours by label, with each read's probability, isoform and tail length in tags."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ _MATCHES_FILE = "matches.json"
 Calls = Mapping[str, tuple[float, bool]]  # probability and call, by read
 
 
-def _keys(read_ids: Sequence[str]) -> np.ndarray:
+def _keys(read_ids: Iterable[str]) -> np.ndarray:
     import polars as pl  # slow to import, and most analyses have no such table
 
     return pl.Series(read_ids, dtype=pl.String).hash(0).to_numpy()

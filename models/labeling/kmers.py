@@ -13,6 +13,11 @@ KMER_COUNT = 4**5
 KMER_BASES = np.array(list(product(range(4), repeat=5)), np.uint8)
 
 
+def places_of(base: int) -> np.ndarray:
+    """For each 5-mer, which of its five bases are this one."""
+    return np.equal(KMER_BASES, base)
+
+
 def kmer_numbers(codes: np.ndarray) -> np.ndarray:
     """Of the 5-mer centred on each base; -1 for the outer two at each end, and near an N or a gap."""
     numbers = np.full(len(codes), -1)

@@ -86,13 +86,12 @@ def score(job: Job[LabelParameters], shard: Shard) -> None:
     for batch in _batches(reads, _BATCH_VALUES[model.classifier]):
         with np.errstate(over="ignore", invalid="ignore"):
             scores.append(scorer.score([read.values for read in batch]))
-        described += [(numbers[read.sample], read.read_id, read.length, read.sites) for read in batch]
+        described += [(read.read_id, numbers[read.sample], read.length, read.sites) for read in batch]
     if not np.isfinite(joined := np.concatenate(scores)).all():
         raise InputError(f"{file.name} gives scores that are not numbers; train the model again.")
-    samples, read_ids, lengths, sites = (
-        np.array([row[column] for row in described], kind) for column, kind in enumerate((int, str, int, int))
-    )
-    np.savez(job.folder / _SCORES_FILE, **vars(Scores(samples, read_ids, lengths, sites, joined)))
+    counts = np.array([row[1:] for row in described], np.int64).reshape(-1, 3).T
+    found = Scores(counts[0], np.array([row[0] for row in described], str), counts[1], counts[2], joined)
+    np.savez(job.folder / _SCORES_FILE, **vars(found))
 
 
 def _load(job: Job[LabelParameters], model: LabelModel) -> tuple[Scorer, Measurer]:

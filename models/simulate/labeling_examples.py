@@ -14,7 +14,7 @@ _NEW_SHARE = 0.3
 def _simulate(folder: Path, runs: dict[str, tuple[int, float]], analog: Analog = _ANALOG) -> dict[str, Path]:
     """`runs` gives each role's prefix its number of reads and its new share."""
     genes = random_genes(np.random.default_rng(0), [240] * 16)
-    inputs = {}
+    inputs: dict[str, Path] = {}
     for prefix, (read_count, new_share) in runs.items():
         run = simulate_labeling(
             folder, prefix.rstrip("_") or "pulse", genes, read_count, new_share, analog

@@ -23,7 +23,9 @@ def compare(job: Job[AnalogParameters]) -> None:
     statuses, excesses = {}, {}
     for sample in job.samples:
         sums = _total(job, [sample])
-        statuses[sample.name] = {status: int(n) for status, n in zip(Status, sums.statuses, strict=True) if n}
+        statuses[sample.name] = {
+            str(status): int(n) for status, n in zip(Status, sums.statuses, strict=True) if n
+        }
         require_signal(sample.name, statuses[sample.name])
         if sample.role == "modified":
             with np.errstate(invalid="ignore", divide="ignore"):
@@ -109,7 +111,7 @@ def _write_miscalls(job: Job[AnalogParameters], sample: Sample, sums: Sums, cont
         },
     )
     job.write_quality(
-        sample.name, {"miscall_rate": round(rate, 4), "control_miscall_rate": round(background, 4)}
+        sample.name, {"miscall_rate": rate.round(4), "control_miscall_rate": background.round(4)}
     )
     return float(excess)
 

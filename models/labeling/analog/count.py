@@ -11,7 +11,7 @@ from models.job import Job
 from models.labeling.analog.check import target_of
 from models.labeling.analog.kind import AnalogParameters
 from models.labeling.bases import alignment_columns
-from models.labeling.kmers import KMER_BASES, KMER_COUNT, kmer_numbers
+from models.labeling.kmers import KMER_BASES, KMER_COUNT, kmer_numbers, places_of
 from models.labeling.paper.signal_layer import rescaled
 from models.signal.declaration import SIGNAL_COLUMN
 from models.signal.layout import Layout, lay_out
@@ -46,11 +46,11 @@ class Sums:
         self.miscall_products += by_base[:, :, None] * by_base[:, None, :]
 
     def add_current(self, read: ReadSignal, target: int) -> None:
-        """The aligner's scaling would absorb part of the shift, so 5-mers without the target set the scale."""
+        """The aligner's scaling would absorb part of the shift, so 5-mers without the target set it."""
         kmers = kmer_numbers(read.layout.codes)
         known = (kmers >= 0) & ~np.isnan(read.mean - read.expected)
         kmers, expected = kmers[known], read.expected[known]
-        anchors = (target != KMER_BASES).all(1)[kmers]
+        anchors = ~places_of(target).any(1)[kmers]
         if anchors.sum() < _MIN_ANCHORS or not np.ptp(read.mean[known][anchors]):
             return
         residuals = rescaled(read.mean[known], expected, anchors) - expected

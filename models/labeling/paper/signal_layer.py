@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from models.labeling.kmers import KMER_BASES, KMER_COUNT, kmer_numbers, spell
+from models.labeling.kmers import KMER_BASES, KMER_COUNT, kmer_numbers, places_of, spell
 
 LETTERS = "ACGT"
 
@@ -16,7 +16,7 @@ LETTERS = "ACGT"
 def _groups(target: int) -> tuple[list[str], np.ndarray, np.ndarray]:
     """Each group's name, its 5-mers, and whether it anchors the rescaling."""
     t = LETTERS[target]
-    at = target == KMER_BASES
+    at = places_of(target)
     has = at.any(1)
 
     def only_within(first: int, end: int) -> np.ndarray:
@@ -62,7 +62,7 @@ def signal_features(
         np.bincount(numbers, weights, KMER_COUNT) for weights in (None, levels_pa, stays, stays * levels_pa)
     )
     _, members, group_anchors = _groups(target)
-    kmer_anchors = (target != KMER_BASES).all(1)
+    kmer_anchors = ~places_of(target).any(1)
     group_table = members @ table_pa / members.sum(1)
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.concatenate(

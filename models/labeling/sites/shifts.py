@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from models.labeling.bases import Bases
-from models.labeling.kmers import KMER_BASES, KMER_COUNT
+from models.labeling.kmers import KMER_COUNT, places_of
 from models.labeling.sites.baseline import MAX_SCORE
 
 BIN_COUNT = 48
@@ -56,7 +56,7 @@ def fit_shifts(counts: np.ndarray, target: int, marked_share: float) -> Shifts:
     log_likelihoods = _log_likelihoods(counts, marked_share)
     peaks = log_likelihoods.max(1)
     likelihoods = np.exp(log_likelihoods - peaks[:, None])
-    holds_target = (target == KMER_BASES[:, ::-1]).T
+    holds_target = places_of(target).T[::-1]
     alone = holds_target & (holds_target.sum(0) == 1)
     strengths = (
         np.array([_fit_prior(likelihoods[kmers]) @ _SHIFTS**2 for kmers in alone])[:, None] * holds_target
