@@ -4,10 +4,13 @@ Each fold is analysed from its BAM and FASTA alone, with the default parameters.
 """
 
 import subprocess
+import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import polars as pl
+import pysam
 from sklearn.metrics import average_precision_score
 
 from benchmarks.measure import DATA, EPIPORE, report
@@ -26,9 +29,10 @@ UNEDITED = {
 }
 
 
-def analyse(bam: Path, fasta: Path, method: str = "mixture") -> pl.DataFrame:
+def analyse(bam: Path, fasta: Path, method: str = "mixture", control: Path | None = None) -> pl.DataFrame:
     with tempfile.TemporaryDirectory() as out:
         options = ["--alignments", bam, "--reference", fasta, "--method", method, "--reads", "none"]
+        options += ["--control", control] if control else []
         subprocess.run(
             [*EPIPORE, "run", "editing", *options, "--threads", "1", "--out", out],
             check=True,
@@ -80,18 +84,28 @@ def figures(rows: pl.DataFrame) -> dict[str, float]:
     }
 
 
+def analyse_folds(folder: Path, method: str = "mixture", control: Path | None = None) -> pl.DataFrame:
+    bams = sorted(folder.glob("fold*.bam"))
+    return pl.concat(beside_truth(bam, analyse(bam, bam.with_suffix(".fa"), method, control)) for bam in bams)
+
+
+def report_briefly(name: str, rows: pl.DataFrame) -> None:
+    found = figures(rows)
+    for figure in (
+        "average precision",
+        "precision",
+        "recall",
+        "estimated ÷ true level",
+        "interval coverage, hosts",
+    ):
+        report(f"{name}: {figure}", found[figure])
+
+
 def constructed(method: str) -> None:
-    by_set = {
-        name: pl.concat(
-            beside_truth(bam, analyse(bam, bam.with_suffix(".fa"), method))
-            for bam in sorted((DATA / "editing/bench" / name).glob("fold*.bam"))
-        )
-        for name in CONSTRUCTED
-    }
+    by_set = {name: analyse_folds(DATA / "editing/bench" / name, method) for name in CONSTRUCTED}
     each = {name: figures(rows) for name, rows in by_set.items()}
-    for name, found in each.items():
-        for figure in ("average precision", "precision", "recall", "estimated ÷ true level"):
-            report(f"{method}, {name}: {figure}", found[figure])
+    for name, rows in by_set.items():
+        report_briefly(f"{method}, {name}", rows)
     everything = pl.concat(by_set.values())
     pooled = figures(everything)
     pooled["average precision"] = sum(found["average precision"] for found in each.values()) / len(each)
@@ -129,7 +143,34 @@ def unedited() -> None:
     report("mirrored adenovirus: mean level difference", (pairs["level"] - pairs["level_right"]).abs().mean())
 
 
+def other_reads(scratch: Path) -> None:
+    """The same construction on three other read sets, and on half of one with its other half as the control."""
+    reads = DATA / "editing/reads"
+
+    def construct(bam: Path, name: str) -> Path:
+        script, fasta = DATA / "editing/make_benchmark.py", reads / f"{UNEDITED[name]}.fa"
+        subprocess.run([sys.executable, script, bam, fasta, scratch / bam.stem], check=True)
+        return scratch / bam.stem
+
+    for name in ("ivt23s_dorado_rna002", "ivt23s_guppy_hac", "curlcake_albacore"):
+        report_briefly(name, analyse_folds(construct(reads / f"{name}.bam", name)))
+    halves = [scratch / "sample.bam", scratch / "control.bam"]
+    for number, path in enumerate(halves):
+        with (
+            pysam.AlignmentFile(reads / "curlcake_albacore.bam") as source,
+            pysam.AlignmentFile(path, "wb", template=source) as half,
+        ):
+            for read in source:
+                if zlib.crc32(read.query_name.encode()) % 2 == number:
+                    half.write(read)
+    folds = construct(halves[0], "curlcake_albacore")
+    report_briefly("half of curlcake_albacore", analyse_folds(folds))
+    report_briefly("  with the other half as control", analyse_folds(folds, control=halves[1]))
+
+
 if __name__ == "__main__":
     constructed("mixture")
     unedited()
+    with tempfile.TemporaryDirectory() as folder:
+        other_reads(Path(folder))
     constructed("iforest_plus")

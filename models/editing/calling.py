@@ -12,7 +12,7 @@ from models.editing.method import Estimates, SiteModel
 from models.editing.motif import add_motif
 from models.editing.pools import Pool, list_pools
 from models.editing.read_rows import write_read_rows
-from models.editing.stages import EditingJob, load_counts, load_model
+from models.editing.stages import EditingJob, load_counts, load_model, notes_path
 from models.formats.inputs import open_inputs
 from models.formats.reference import Reference
 from models.pileup.columns import T
@@ -74,7 +74,8 @@ def call(job: EditingJob, shard: int) -> None:
         if len(sites := each.sites.select(chosen)):
             control = _control_counts(folder, each.pool, sites)
             probabilities = load_model(job, each.pool).read_probabilities(sites, control)
-            write_read_rows(job, inputs, each.pool, sites, probabilities)
+            notes = notes_path(folder, each.pool)
+            write_read_rows(job, inputs.reference, each.pool.name, notes, sites, probabilities)
     if kept:
         pl.concat(kept).write_parquet(job.folder / CALLED_ROWS_FILE)
     (job.folder / CALLS_FILE).write_text(json.dumps(tallies))

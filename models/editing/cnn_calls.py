@@ -61,11 +61,12 @@ class CurrentScorer:
             classes[visits] = found.select(percent).collect().to_series().to_numpy()
         return classes
 
-    def add_evidence(self, batch: Batch, counts: np.ndarray) -> None:
+    def add_evidence(self, batch: Batch, counts: np.ndarray) -> np.ndarray:
         classes, sites = self.classify(batch), batch.columns.visit_site
         scored = (classes != _NO_U_CALL) & (classes != _NO_CURRENT)
         np.add.at(counts[:, _SCORED], sites[scored], 1)
         np.add.at(counts[:, _REAL], sites[scored & (classes > _REAL_ABOVE_PERCENT)], 1)
+        return classes
 
 
 @dataclass(frozen=True)

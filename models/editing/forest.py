@@ -69,8 +69,10 @@ class Forest:
             real[visits[eligible]] = self._forest.predict(features) == -1
         return real
 
-    def add_evidence(self, batch: Batch, counts: np.ndarray) -> None:
-        np.add.at(counts[:, CALLS], batch.columns.visit_site[self.classify(batch) == 1], 1)
+    def add_evidence(self, batch: Batch, counts: np.ndarray) -> np.ndarray:
+        real = self.classify(batch)
+        np.add.at(counts[:, CALLS], batch.columns.visit_site[real == 1], 1)
+        return real
 
 
 class ForestPlus(Forest):

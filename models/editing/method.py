@@ -49,7 +49,8 @@ class Scorer(Protocol):
     def classify(self, batch: Batch) -> np.ndarray:
         """The class of each visit."""
 
-    def add_evidence(self, batch: Batch, counts: np.ndarray) -> None: ...
+    def add_evidence(self, batch: Batch, counts: np.ndarray) -> np.ndarray:
+        """Also returns what `classify` would."""
 
 
 class SurveyedScorer(Scorer, Protocol):

@@ -1,35 +1,68 @@
-"""The table `reads`, from a second look at the few sites that it covers."""
+"""The table `reads`.
+
+Which sites are called is known only after the pass. So the pass leaves a note of each read at each site, a few
+bytes long, and the rows come from those notes without a second look at the alignments.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from models.editing.pools import Pool
-from models.editing.stages import EditingJob, load_scorer, open_pileup
-from models.formats.inputs import Inputs, Region
+from models.formats.reference import Reference
+from models.job import Job
+from models.pileup.records import split_names
 from models.pileup.sites import SiteCounts, find_keys
 from models.pileup.store import place_columns
+from models.pileup.stream import Batch
 
 _BASES = pl.Series(["A", "C", "G", "U", "N", "deletion"])
 _ROWS_PER_WRITE = 200_000
 
 
+class _Notes(NamedTuple):
+    keys: np.ndarray
+    names: np.ndarray
+    visit_borders: np.ndarray
+    visit_site: np.ndarray
+    calls: np.ndarray
+    classes: np.ndarray
+
+
+def note_reads(stream: BinaryIO, batch: Batch, classes: np.ndarray) -> None:
+    columns = batch.columns
+    visit_site = columns.visit_site.astype(np.min_scalar_type(len(batch.keys)))
+    calls = columns.call.take(columns.visit_column)
+    for array in _Notes(
+        batch.keys, batch.records.packed_names(), columns.visit_borders, visit_site, calls, classes
+    ):
+        np.save(stream, array)
+
+
 def write_read_rows(
-    job: EditingJob, inputs: Inputs, pool: Pool, sites: SiteCounts, probabilities: np.ndarray
+    job: Job[Any],
+    reference: Reference,
+    sample: str,
+    notes_path: Path,
+    sites: SiteCounts,
+    probabilities: np.ndarray,
 ) -> None:
     """`probabilities[site, class]` is the probability of U in a read of that class."""
-    places = place_columns(sites, inputs.reference)
-    regions = [Region(chrom, position - 1, position) for chrom, position, _ in places.iter_rows()]
-    scorer, rounded = load_scorer(job, pool), probabilities.round(6)
+    places, rounded = place_columns(sites, reference), probabilities.round(6)
     pending: list[pl.DataFrame] = []
-    for batch in open_pileup(job, inputs, pool, regions):
-        columns = batch.columns
-        site = find_keys(sites.key, batch.keys)[columns.visit_site]
-        reads = np.repeat(np.arange(len(batch.owned)), np.diff(columns.visit_borders))
+    for notes in _read_notes(notes_path):
+        site_of = find_keys(sites.key, notes.keys)
+        if not np.any(site_of >= 0):
+            continue
+        visits = np.flatnonzero((site_of >= 0).take(notes.visit_site))
+        site, reads = site_of[notes.visit_site[visits]], notes.visit_borders.searchsorted(visits, "right") - 1
         rows = places[site].with_columns(
-            sample=pl.lit(pool.name),
-            read_id=pl.Series(batch.records.names(), dtype=pl.String).gather(reads),
-            base=_BASES.gather(columns.call[columns.visit_column]),
-            probability=rounded[site, scorer.classify(batch)],
+            sample=pl.lit(sample),
+            read_id=pl.Series(split_names(notes.names), dtype=pl.String).gather(reads),
+            base=_BASES.gather(notes.calls[visits]),
+            probability=rounded[site, notes.classes[visits]],
         )
         pending.append(rows)
         if sum(map(len, pending)) >= _ROWS_PER_WRITE:
@@ -37,3 +70,10 @@ def write_read_rows(
             pending = []
     if pending:
         job.write_rows("reads", pl.concat(pending))
+
+
+def _read_notes(path: Path) -> Iterator[_Notes]:
+    size = path.stat().st_size
+    with path.open("rb") as stream:
+        while stream.tell() < size:
+            yield _Notes(*(np.load(stream) for _ in _Notes._fields))

@@ -1,7 +1,6 @@
 """The stages that gather evidence: learn to score reads, count them at every site, and model the sites."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +9,11 @@ from models.editing.cnn_calls import CurrentScorer
 from models.editing.kind import EditingParameters
 from models.editing.method import Scorer, SiteModel, scorer_type, site_model_type
 from models.editing.pools import Pool, list_pools
+from models.editing.read_rows import note_reads
 from models.editing.saved import load, save
 from models.editing.survey import Survey
 from models.errors import InputError
-from models.formats.inputs import Inputs, Region, RegionShard, open_inputs
+from models.formats.inputs import RegionShard, open_inputs
 from models.job import Job
 from models.pileup.columns import CALLS, C
 from models.pileup.counts import count_bases, count_substitutions
@@ -62,7 +62,8 @@ def count(job: EditingJob, shard: RegionShard) -> None:
     inputs = open_inputs(job, need_qualities=True)
     regions = inputs.regions(shard)
     for pool in list_pools(job):
-        _count_pool(job, pool, open_pileup(job, inputs, pool, regions))
+        bams, quality = pool.bams(inputs), job.params.min_mapping_quality
+        _count_pool(job, pool, Pileup(bams, inputs.reference, regions, [C], quality, need_qualities=True))
 
 
 def calibrate(job: EditingJob, number: int) -> None:
@@ -88,8 +89,8 @@ def calibrate(job: EditingJob, number: int) -> None:
     )
 
 
-def open_pileup(job: EditingJob, inputs: Inputs, pool: Pool, regions: list[Region]) -> Pileup:
-    return Pileup(pool.bams(inputs), inputs.reference, regions, [C], job.params.min_mapping_quality, True)
+def notes_path(folder: Path, pool: Pool) -> Path:
+    return folder / f"{pool.number}.reads"
 
 
 def load_scorer(job: EditingJob, pool: Pool) -> Scorer:
@@ -118,12 +119,15 @@ def _kept_depth(job: EditingJob) -> int:
 def _count_pool(job: EditingJob, pool: Pool, pileup: Pileup) -> None:
     scorer, substitutions = load_scorer(job, pool), np.zeros((CALLS, CALLS), np.int64)
 
-    def batches() -> Iterator[Batch]:
-        for batch in pileup:
-            substitutions[:] += count_substitutions(batch)
-            yield batch
+    with notes_path(job.folder, pool).open("wb") as notes:
 
-    sites = count_bases(batches(), _kept_depth(job), 0, scorer.extra_columns, scorer.add_evidence)
+        def add_evidence(batch: Batch, counts: np.ndarray) -> None:
+            substitutions[:] += count_substitutions(batch)
+            classes = scorer.add_evidence(batch, counts)
+            if job.params.reads != "none" and not pool.is_control:
+                note_reads(notes, batch, classes)
+
+        sites = count_bases(pileup, _kept_depth(job), 0, scorer.extra_columns, add_evidence)
     save_sites(job.folder / f"{pool.number}.npz", sites)
     tally = {"sites": len(sites), "reads": pileup.tally, "substitutions": substitutions.tolist()}
     (job.folder / f"{pool.number}.json").write_text(json.dumps(tally))

@@ -15,7 +15,7 @@ def count_bases(
     min_depth: int = 1,
     min_base_quality: int = 0,
     extra_columns: int = 0,
-    add_extra: Callable[[Batch, np.ndarray], None] | None = None,
+    add_extra: Callable[[Batch, np.ndarray], object] | None = None,
 ) -> SiteCounts:
     """The sites with at least `min_depth` bases, sorted. Reads without qualities pass any quality cut.
 

@@ -61,13 +61,20 @@ class Records(NamedTuple):
         return self.quality_starts + self.core["length"]
 
     def names(self) -> list[str]:
-        """The specification allows only ASCII, and any other byte becomes a question mark."""
+        return split_names(self.packed_names())
+
+    def packed_names(self) -> np.ndarray:
+        """Each name and a zero byte. The specification allows only ASCII; other bytes become question marks."""
         lengths = self.core["name_length"].astype(np.int64)
         ends = np.cumsum(lengths)
         text = self.data[np.repeat(self.cigar_starts - ends, lengths) + np.arange(lengths.sum())]
         text[(text == 0) | (text > 127)] = ord("?")
         text[ends - 1] = 0
-        return text.tobytes().decode().split("\0")[:-1]
+        return text
+
+
+def split_names(packed: np.ndarray) -> list[str]:
+    return packed.tobytes().decode().split("\0")[:-1]
 
 
 def join_records(parts: Sequence[Records]) -> Records:

@@ -113,8 +113,8 @@ class MixtureScorer:
     def classify(self, batch: Batch) -> np.ndarray:
         return _classify(self.score, batch.columns)[0]
 
-    def add_evidence(self, batch: Batch, counts: np.ndarray) -> None:
-        _add(self.score, batch, counts)
+    def add_evidence(self, batch: Batch, counts: np.ndarray) -> np.ndarray:
+        return _add(self.score, batch, counts)
 
 
 def telling_sites(sites: SiteCounts, at_most: int) -> np.ndarray:
@@ -170,8 +170,10 @@ def _classify(score: ReadScore, columns: Columns) -> tuple[np.ndarray, np.ndarra
     return classes, centres
 
 
-def _add(score: ReadScore, batch: Batch, counts: np.ndarray) -> None:
-    _count_classes(batch.columns, *_classify(score, batch.columns), counts)
+def _add(score: ReadScore, batch: Batch, counts: np.ndarray) -> np.ndarray:
+    classes, centres = _classify(score, batch.columns)
+    _count_classes(batch.columns, classes, centres, counts)
+    return classes
 
 
 @kernel()
