@@ -39,8 +39,8 @@ _WINDOW_FLANK_BASES = 120
 # path skips about 5%. Moves were not fitted to the levels, so there the correlation itself is the test.
 _MIN_ANCHOR_CORRELATION = 0.3
 _MIN_SHARE_WITH_MOVES = 0.6
-_MIN_SHARE, _SURE_SHARE = 0.84, 0.92
-_STRETCH_BASES, _SURE_STRETCH_SHARE = 200, 0.84
+_MIN_SHARE, _SURE_SHARE = 0.84, 0.9
+_STRETCH_BASES, _SURE_STRETCH_SHARE = 200, 0.82
 
 Passes = Generator[Task, None, ReadSignal]
 
@@ -53,11 +53,13 @@ class _Mode:
     pull: float
     noise_cost: float
     background_costs: tuple[float, float]
+    rounds: int = 1
 
 
 # The basecaller has heard a modified base out, where the levels alone would hand its signal to a neighbour.
 _FOLLOW_MOVES = _Mode(True, 0.3, np.inf, (1.6, 1.6))
-_FOLLOW_SEARCH = _Mode(True, 0.0, np.inf, (1.6, 1.6))
+# A search keeps much of the error of its first scale.
+_FOLLOW_SEARCH = _Mode(True, 0.0, np.inf, (1.6, 1.6), rounds=2)
 # A basecall starts where its signal ends, but the adapter may follow it. A noisy stall must not eat bases.
 _SEARCH = _Mode(False, 0.0, 5.5, (2.5, 1.2))
 
@@ -166,10 +168,6 @@ class Aligner:
         task.bounds[recurrence.ANCHORS, 1:-1] = end - anchors
         task.bounds[recurrence.ANCHORS, -1] = len(samples)
         yield task
-        if not used_moves:
-            # A search keeps much of the error of its first scale, so the path is followed once more.
-            task.bounds[recurrence.ANCHORS] = task.bounds[recurrence.FOUND]
-            yield task
         if task.fit[recurrence.ANCHOR_CORRELATION] < _MIN_ANCHOR_CORRELATION:
             return _poor_fit(passage)
         return _result(passage, layout, task, expected, end, used_moves)
@@ -189,7 +187,8 @@ class Aligner:
         )
         noise_floor = _NOISE_FLOOR_PA2 / raw.scale**2
         settings = np.array(
-            [width, mode.is_guided, mode.pull, noise_floor, fixed_scale, mode.noise_cost], np.float32
+            [width, mode.is_guided, mode.pull, noise_floor, fixed_scale, mode.noise_cost, mode.rounds],
+            np.float32,
         )
         bounds, bases = np.zeros((2, len(codes) + 3), np.int32), np.empty((3, len(codes) + 2), np.float32)
         return Task(samples, settings, states, bounds, bases, np.empty(FIT_SIZE, np.float32)), expected

@@ -118,7 +118,7 @@ def _index_containers(part: "Part", refuse_dna: bool) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A read's place is a row of numbers: its file and row, or an eventalign table's batch, rows and contig."""
+    """A read's place is a row of numbers: its file and row, or a table's batch, rows and contig."""
 
     job: Job[Parameters]
     sample: Sample

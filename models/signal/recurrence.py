@@ -51,7 +51,8 @@ IMPOSSIBLE = 1e30
 
 # The entries of `settings`. PULL scales the cost per event and base of straying from the anchors. NOISE_COST
 # caps the misfit of an event that stays. A FIXED_SCALE above 0 replaces the first guess of pA per raw unit.
-WIDTH, IS_GUIDED, PULL, NOISE_FLOOR, FIXED_SCALE, NOISE_COST = range(6)
+# Each of the ROUNDS after the first follows the path before it, with a better scale.
+WIDTH, IS_GUIDED, PULL, NOISE_FLOOR, FIXED_SCALE, NOISE_COST, ROUNDS = range(7)
 # The rows of the arrays `states`, `bases` and `bounds`, and the entries of `fit`.
 LEVEL, PRECISION, BASE_COST = range(3)
 MEAN, SD, ANCHOR_MEAN = range(3)
@@ -225,7 +226,7 @@ def fill_band(
                 centre += 1
             span = f32(max(1, anchors[at(centre + 1)] - anchors[at(centre)]))
             past_centre = f32(middle - anchors[at(centre)]) / span - f32(0.5)
-        elif event % 8 == 0:
+        elif event % 16 == 0:
             centre = cheapest(costs[past], first, first + width, f32(0))
         first = max(first, min(centre - width // 2, first + LONGEST_STEP))
         mean = event_means[at(event)] * scale + shift
@@ -311,10 +312,14 @@ def align_read(
     # Anchors are trusted by their own ratio of signal to noise.
     clarity = min(anchor_correlation**2 / max(1 - anchor_correlation**2, 1e-6), MAX_CLARITY)
     pull = f32(settings[PULL] * clarity)
-    last = fill_band(states, bounds[ANCHORS], settings, pull, event_means, edges, shift, scale, costs, steps)
-    trace_back(edges, event_count, int(settings[WIDTH]), steps, last, bounds[FOUND])
-    average(work[CURRENT], bounds[FOUND], bases[MEAN], bases[SD])
-    shift, scale, _ = fit_scale(bases[MEAN], bounds[FOUND], states, shift, scale, SCALING_TOLERANCE_PA, False)
+    for done in range(int(settings[ROUNDS])):
+        anchors = bounds[FOUND if done else ANCHORS]
+        last = fill_band(states, anchors, settings, pull, event_means, edges, shift, scale, costs, steps)
+        trace_back(edges, event_count, int(settings[WIDTH]), steps, last, bounds[FOUND])
+        average(work[CURRENT], bounds[FOUND], bases[MEAN], bases[SD])
+        shift, scale, _ = fit_scale(
+            bases[MEAN], bounds[FOUND], states, shift, scale, SCALING_TOLERANCE_PA, False
+        )
     wait_for_lanes()
     for state in range(lane(), state_count, lane_count()):
         bases[MEAN, state] = bases[MEAN, state] * scale + shift
