@@ -1,8 +1,11 @@
 """Turn a sample's scores into true log likelihood ratios: offset + slope × score.
 
-The offset takes up a run's shift, and the slope the strength of the label. Sets of reads that differ in their
-new fraction reveal both, with no assumption about the distribution of old reads' scores: maximised over that
-distribution, the log likelihood is that of each set's own mixture less that of one mixture of them all.
+The offset takes up a run's shift, and the slope the strength of the label. Where a control demands it, the
+line also bends, as for a classifier that some old reads fool completely.
+
+Sets of reads that differ in their new fraction reveal all this, whatever the distribution of old reads'
+scores. Maximised over that distribution, the log likelihood is that of each set's own mixture, less that of
+one mixture of them all.
 """
 
 from collections.abc import Callable
@@ -10,15 +13,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
+from scipy.special import exprel
 
 from models.stats.mixture import estimate_binned
 
-# The priors of the offset and of the slope's logarithm, around a classifier that is right.
-_PRIOR_SD = np.array([1.5, 0.5])
+# The priors of the offset, the slope's logarithm and the bend, around a classifier that is right.
+_PRIOR_SD = np.array([1.5, 0.5, 1.5])
 # With no control, genes that differ in their scores for other reasons mimic a fault, so one must be glaring.
 _EVIDENCE_WITHOUT_CONTROL = 8.0
-_EVIDENCE_WITH_CONTROL = 2.0
+_EVIDENCE_WITH_CONTROL, _EVIDENCE_OF_BEND = 2.0, 4.0
 _MAX_MISFIT = 1.5
 
 
@@ -29,11 +33,12 @@ class Calibration:
     source: Literal["as given", "control", "features", "doubtful"] = "as given"
     offset: float = 0.0
     slope: float = 1.0
+    bend: float = 0.0
     old_sd: float = 0.0
     new_sd: float = 0.0
 
     def ratios(self, scores: np.ndarray) -> np.ndarray:
-        return _ratios(np.array([self.offset, np.log(self.slope)]), scores)
+        return _ratios(np.array([self.offset, np.log(self.slope), self.bend]), scores)
 
 
 def calibrate(scores: np.ndarray, sets: np.ndarray, control: np.ndarray | None) -> Calibration:
@@ -43,14 +48,13 @@ def calibrate(scores: np.ndarray, sets: np.ndarray, control: np.ndarray | None) 
 
     def loss(point: np.ndarray) -> float:
         gains = estimate_binned(counts, _ratios(point, scores), 1).log_likelihood_ratio
-        return float(gains[-1] - gains[:-1].sum() + np.sum((point / _PRIOR_SD) ** 2) / 2)
+        return float(gains[-1] - gains[:-1].sum() + np.sum((point / _PRIOR_SD[: len(point)]) ** 2) / 2)
 
     starts = [np.array([offset, slope]) for offset in (0, -4, -2, -1, 1, 2, 4) for slope in (0, -0.7, 0.7)]
-    start = min(starts, key=loss)
-    simplex = start + np.array([[0, 0], [0.3, 0], [0, 0.15]])
-    best = minimize(
-        loss, start, method="Nelder-Mead", options={"initial_simplex": simplex, "xatol": 1e-3, "fatol": 1e-2}
-    )
+    best = _descend(loss, min(starts, key=loss))
+    if control is not None:
+        bent = _descend(loss, min((np.append(best.x, bend) for bend in (0, -1, 1)), key=loss))
+        best = bent if bent.fun < best.fun - _EVIDENCE_OF_BEND else best
     evidence = loss(np.zeros(2)) - best.fun
     if evidence < (_EVIDENCE_WITHOUT_CONTROL if control is None else _EVIDENCE_WITH_CONTROL):
         return Calibration()
@@ -66,13 +70,23 @@ def calibrate(scores: np.ndarray, sets: np.ndarray, control: np.ndarray | None) 
         - estimate_binned(probes, _ratios(best.x - step, scores), 1).value
         for step in _error_axes(loss, best.x)
     ]
-    old_sd, new_sd = np.nan_to_num(np.hypot(*moves) / 2 / 0.9).tolist()
+    old_sd, new_sd = np.nan_to_num(np.linalg.norm(moves, axis=0) / 2 / 0.9).tolist()
     source: Literal["features", "control"] = "features" if control is None else "control"
-    return Calibration(source, float(best.x[0]), float(np.exp(best.x[1])), old_sd, new_sd)
+    return Calibration(
+        source, float(best.x[0]), float(np.exp(best.x[1])), float(best.x[2:].sum()), old_sd, new_sd
+    )
+
+
+def _descend(loss: Callable[[np.ndarray], float], start: np.ndarray) -> OptimizeResult:
+    simplex = start + np.vstack([0 * start, np.diag(_PRIOR_SD[: len(start)]) / 4])
+    options = {"initial_simplex": simplex, "xatol": 1e-3, "fatol": 1e-2}
+    return minimize(loss, start, method="Nelder-Mead", options=options)
 
 
 def _ratios(point: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return np.exp(np.clip(point[0] + np.exp(point[1]) * scores, -20, 20))
+    """A bend of 1 makes the slope grow e-fold over four units of score."""
+    bent = scores * exprel(point[2] * scores / 4) if len(point) > 2 else scores
+    return np.exp(np.clip(point[0] + np.exp(point[1]) * bent, -20, 20))
 
 
 def _misfit(counts: np.ndarray, shapes: np.ndarray) -> float:
@@ -87,7 +101,7 @@ def _misfit(counts: np.ndarray, shapes: np.ndarray) -> float:
 
 def _error_axes(loss: Callable[[np.ndarray], float], point: np.ndarray) -> np.ndarray:
     """A step of one standard error along each principal axis."""
-    steps = 0.02 * np.eye(2)
+    steps = 0.02 * np.eye(len(point))
     curvature = [
         [loss(point + a + b) - loss(point + a - b) - loss(point - a + b) + loss(point - a - b) for b in steps]
         for a in steps

@@ -164,3 +164,18 @@ def test_sound_probabilities_of_a_few_deep_isoforms_stay_as_given(tmp_path, isof
         inputs, _ = simulate(tmp_path, 400, Classifier(), False, median=100, isoforms=isoforms, seed=seed)
         [report] = analyse("kinetics", **inputs, pulse_minutes=60).summary["samples"].values()
         assert report["calibration"][0]["source"] == "as given"
+
+
+@pytest.mark.parametrize("scores", ["skewed", "wider when new"])
+def test_a_control_corrects_scores_that_are_no_likelihood_ratios(tmp_path, scores):
+    rng = np.random.default_rng(5)
+    inputs, truth = simulate(tmp_path, 100, Classifier(), True, median=60, isoforms=600)
+    fractions = np.repeat(HOUR_PULSE.new_fraction(truth["truth"].to_numpy()), 100)
+    for role in ("labels", "control_labels"):
+        table = pl.read_csv(inputs[role], separator="\t")
+        new = rng.random(len(table)) < (fractions if role == "labels" else 0)
+        score = rng.gumbel(3 * new - 2, 1.2) if scores == "skewed" else rng.normal(5 * new - 1.5, 2 + new)
+        table.with_columns(probability=1 / (1 + np.exp(-score))).write_csv(inputs[role], separator="\t")
+    error, coverage = error_and_coverage(rates_of(inputs), truth)
+    assert error < 1.2
+    assert coverage > 0.9
