@@ -144,7 +144,7 @@ def unedited() -> None:
 
 
 def other_reads(scratch: Path) -> None:
-    """The same construction on three other read sets, and on half of one with its other half as the control."""
+    """The same construction on three other read sets, and on half of one with the rest as its control."""
     reads = DATA / "editing/reads"
 
     def construct(bam: Path, name: str) -> Path:

@@ -1,7 +1,7 @@
 """The table `reads`.
 
-Which sites are called is known only after the pass. So the pass leaves a note of each read at each site, a few
-bytes long, and the rows come from those notes without a second look at the alignments.
+Which sites are called is known only after the pass. So the pass leaves a note of each read at each site, a
+few bytes long, and the rows come from those notes without reading the alignments again.
 """
 
 from collections.abc import Iterator

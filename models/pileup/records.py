@@ -64,7 +64,7 @@ class Records(NamedTuple):
         return split_names(self.packed_names())
 
     def packed_names(self) -> np.ndarray:
-        """Each name and a zero byte. The specification allows only ASCII; other bytes become question marks."""
+        """Each name and a zero byte. The format allows only ASCII; other bytes become question marks."""
         lengths = self.core["name_length"].astype(np.int64)
         ends = np.cumsum(lengths)
         text = self.data[np.repeat(self.cigar_starts - ends, lengths) + np.arange(lengths.sum())]

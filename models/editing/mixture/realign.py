@@ -99,7 +99,7 @@ def _join_flanks(
 
 @kernel(inline="always")
 def _matches(base: int, low: int, high: int, unknown: int) -> int:
-    """The read's bases that fit a flank's. U fits C, since a neighbour's editing must not count for this site."""
+    """The read's bases that fit a flank's. U fits C, as a neighbour's editing must not count here."""
     same_high = ~(high ^ -(base >> 1 & 1)) | -np.int64(base == C)
     return unknown if base == N else int(~(low ^ -(base & 1)) & same_high & ~unknown)
 
