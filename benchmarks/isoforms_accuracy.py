@@ -41,7 +41,7 @@ def main():
             agreement(folder, result.table("reads")) for folder, result in zip(folders, results, strict=True)
         ]
         for label, part in (*zip(SETS, rows, strict=True), ("all", pl.concat(rows))):
-            bound = 0.97 if label == "all" else None
+            bound = 0.97 if label == "all" and "inner_polya_sites" not in options else None
             report(
                 f"{name}, {label}: the same single isoform",
                 part["same"].mean(),

@@ -48,7 +48,7 @@ def multiply(source, folder, copies, places):
                 fasta.write(f">{title.split()[0]}_{place}\n{bases}")
             for line in genes.splitlines(keepends=True):
                 gtf.write(line.replace("\t", f"_{place}\t", 1).replace('_id "', f'_id "p{place}-'))
-    return written
+    return copies * places * sum(not each.is_secondary and not each.is_supplementary for each in records)
 
 
 def main():
