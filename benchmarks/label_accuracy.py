@@ -104,7 +104,10 @@ def sparse_signal(folder: Path, read_count: int = 2500) -> None:
         auroc = roc_auc_score([test.is_new[read_id] for read_id in reads["read_id"]], reads["probability"])
         name = f"Simulated raw signal: {classifier}, from {2 * read_count:,} reads"
         report(name, auroc, "AUROC", at_least=0.92 if classifier == "sites" else None)
-        report("  labelled fraction (true: 0.5)", table(out / "test", "fractions")["fraction"].item())
+        report(
+            "  labelled fraction (true: 0.5), uncorrected",
+            table(out / "test", "fractions")["fraction"].item(),
+        )
 
 
 def no_effect(folder: Path) -> None:

@@ -20,6 +20,7 @@ FINAL, MODEL, CONTROLS = "final", "model", "control_against_control"
 MIN_READS_PER_CLASS = 25
 # More would add hours to the validation, and nothing to its precision.
 _ENOUGH_HELD_OUT_READS = 20_000
+_ENOUGH_TO_CALIBRATE = 250  # reads of each class
 
 
 def gather(job: Job[TrainParameters]) -> None:
@@ -98,20 +99,34 @@ class Design:
     @cached_property
     def comparisons(self) -> dict[str, Comparison]:
         labeled, runs = self.has_role("labeled"), self.column("run").astype(np.int64)
-        main = self._compare(~self.has_role("control"), labeled, runs)
-        everything = Fold(np.flatnonzero(~self.has_role("control")), np.flatnonzero(self.has_role("control")))
-        comparisons = {FINAL: Comparison(labeled, Split([everything], False, 0))}
+        main = self._compare(~self.has_role("control"), labeled, runs, self.job.params.folds)
+        comparisons = {FINAL: Comparison(labeled, Split([self._final_fold(labeled)], False, 0))}
         comparisons |= dict.fromkeys((MODEL, *LAYERS), main)
         sizes = np.bincount(runs[~labeled], minlength=2)
         second, first = np.argsort(sizes, kind="stable")[-2:]
         if sizes[second] >= MIN_READS_PER_CLASS:
-            comparisons[CONTROLS] = self._compare(np.isin(runs, (first, second)), runs == second, 0 * runs)
+            comparisons[CONTROLS] = self._compare(
+                np.isin(runs, (first, second)), runs == second, 0 * runs, self.job.params.folds
+            )
         return comparisons
 
-    def _compare(self, included: np.ndarray, labels: np.ndarray, runs: np.ndarray) -> Comparison:
+    def _final_fold(self, labeled: np.ndarray) -> Fold:
+        """The saved model scores the controls, and a fifth of the genes if they suffice to calibrate it.
+
+        Otherwise it takes the folds' calibration, which suits it less well, as they learned from fewer reads.
+        """
+        is_control = self.has_role("control")
+        fold = self._compare(~is_control, labeled, np.zeros(len(labeled), int), 5).split.folds[0]
+        if np.bincount(labeled[fold.test], minlength=2).min() < _ENOUGH_TO_CALIBRATE:
+            return Fold(np.flatnonzero(~is_control), np.flatnonzero(is_control))
+        return Fold(fold.train, np.append(fold.test, np.flatnonzero(is_control)))
+
+    def _compare(
+        self, included: np.ndarray, labels: np.ndarray, runs: np.ndarray, fold_count: int
+    ) -> Comparison:
         rows, params = np.flatnonzero(included), self.job.params
         loci = np.unique(self.column("locus")[rows], return_inverse=True)[1]
-        split = split_reads(labels[rows], loci, runs[rows], params.folds, np.random.default_rng(params.seed))
+        split = split_reads(labels[rows], loci, runs[rows], fold_count, np.random.default_rng(params.seed))
         folds: list[Fold] = []
         for fold in split.folds:
             tested = np.concatenate([rows[:0], *(earlier.test for earlier in folds)])

@@ -44,20 +44,29 @@ def validate(job: Job[TrainParameters]) -> None:
     sites = design.column("sites")
     held_out = {name: _held_out(design, name) for name in design.comparisons if name != FINAL}
     own = held_out[MODEL]
-    calibration, purity = fit_calibration(own.scores, sites[own.rows], own.labels)
+    unseen, scores = (
+        design.comparisons[FINAL].split.folds[0].test,
+        np.load(_fitted(job, scores_file(FINAL, 0))),
+    )
+    is_control = design.has_role("control")[unseen]
+    controls, control_scores = unseen[is_control], scores[is_control]
+    unseen, scores = (
+        (own.rows, own.scores) if is_control.all() else (unseen[~is_control], scores[~is_control])
+    )
+    labels = design.has_role("labeled")[unseen]
+    calibration, purity = fit_calibration(scores, sites[unseen], labels)
     model = LabelModel(
         classifier=job.params.classifier,
         base=job.params.base,
         uses_trace=design.uses_trace,
         calibration=calibration,
-        null_scores=fit_null_scores(own.scores[~own.labels], sites[own.rows][~own.labels]),
+        null_scores=fit_null_scores(scores[~labels], sites[unseen][~labels]),
         **vars(common_setup(job)),
     )
     with np.load(_fitted(job, WEIGHTS_FILE)) as arrays:
         save_model(job.output_path(MODEL_FILE.name), MODEL_KIND, model, dict(arrays))
 
-    controls = np.flatnonzero(design.has_role("control"))
-    control_ratios = log_ratios(calibration, np.load(_fitted(job, scores_file(FINAL, 0))), sites[controls])
+    control_ratios = log_ratios(calibration, control_scores, sites[controls])
     rows = [_row(name, "all", found.log_ratios, found.labels) for name, found in held_out.items()]
     rows[1:1] = _rows_by_length(own, design.column("length")[own.rows])
     rows += _uninformed_rows(design)
