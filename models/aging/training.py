@@ -158,8 +158,7 @@ def _fit_forest(training: TrainingSet, params: ClockTrainParameters, selections:
     """Tuned on held-out donors. Out-of-bag errors would favour selection, which has seen their ages."""
     from sklearn.ensemble import RandomForestRegressor
 
-    from models.learn.convert import _joined, _tree
-    from models.learn.trees import Trees
+    from models.learn.convert import from_regression_forest
 
     def grow(rows: np.ndarray, ages: np.ndarray, share: float, trees: int) -> Any:
         tried = int(np.clip(share * len(rows), 1, 1000 * share))
@@ -183,5 +182,5 @@ def _fit_forest(training: TrainingSet, params: ClockTrainParameters, selections:
         return blank
     forest = grow(rows, training.ages, share, params.trees)
     settings = {"selection": selection, "features_per_split": forest.max_features}
-    grown = _joined(Trees, (_tree(each, each.tree_.value[:, 0, 0] / params.trees) for each in forest))
+    grown = from_regression_forest(forest)
     return Clock(blank.columns, blank.means, blank.sds, forest.feature_importances_, 0, settings, grown)

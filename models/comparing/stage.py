@@ -7,7 +7,6 @@ import polars as pl
 from models.comparing.kind import CompareParameters
 from models.errors import InputError
 from models.formats.table_batches import read_table_batches
-from models.formats.tables import UserTable
 from models.job import Job
 from models.samples import Sample
 from models.stats.condition_table import compare_conditions
@@ -59,16 +58,10 @@ def _batches(sample: Sample) -> Iterator[pl.DataFrame]:
             )
         batch = pl.DataFrame(
             {
-                **{key: _optional_text(table, key) for key in _KEYS},
+                **{key: table.optional_text(key) for key in _KEYS},
                 "position": table.integers("position"),
                 "level": levels,
                 "effective_reads": effective_reads,
             }
         )
         yield batch.with_columns(called=table.booleans("called") if table.find("called") else True)
-
-
-def _optional_text(table: UserTable, column: str) -> pl.Series:
-    return (
-        table.text(column) if table.find(column) else pl.repeat(None, len(table), dtype=pl.String, eager=True)
-    )

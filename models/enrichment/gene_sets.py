@@ -75,10 +75,7 @@ def _read_sets(file: InputFile, experiment: Experiment) -> dict[str, np.ndarray]
         (~names.is_in(SET_NAMES), f"the set is not one of {', '.join(SET_NAMES)}"),
         (~genes.is_in(experiment.genes["gene"].implode()), "the counts have no such gene"),
     ):
-        if is_bad.any():
-            raise InputError(
-                f"{file.name}, row {table.row_numbers.filter(is_bad)[0]}: {problem}; correct it."
-            )
+        table.refuse_rows(is_bad, f"{problem}; correct it")
 
     def places(name: str, block: Block, listed: pl.Series) -> np.ndarray:
         found = block.genes.is_in(listed.implode()).arg_true().to_numpy()

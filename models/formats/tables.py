@@ -92,6 +92,14 @@ class UserTable:
     def booleans(self, *names: str, complete: bool = False) -> pl.Series:
         return self._parsed(parse_booleans, names, complete)
 
+    def optional_text(self, *names: str) -> pl.Series:
+        """All empty if the table has no such column."""
+        return self.text(*names) if self.find(*names) else pl.Series(dtype=pl.String).clear(len(self))
+
+    def refuse_rows(self, is_bad: pl.Series, problem: str) -> None:
+        if is_bad.any():
+            raise InputError(f"{self.name}, row {self.row_numbers.filter(is_bad)[0]}: {problem}.")
+
     def records(self) -> Iterator[tuple[int, dict[str, str]]]:
         """Each row's number and its filled cells, by `column_key`. For small tables."""
         keys = [column_key(column) for column in self.columns]
@@ -114,11 +122,8 @@ class UserTable:
             ) from None
 
     def _checked(self, values: pl.Series, complete: bool) -> pl.Series:
-        if complete and values.has_nulls():
-            row = self.row_numbers.filter(values.is_null())[0]
-            raise InputError(
-                f"{self.name}, row {row}: '{values.name}' has no value; fill it in or drop the row."
-            )
+        if complete:
+            self.refuse_rows(values.is_null(), f"'{values.name}' has no value; fill it in or drop the row")
         return values
 
 

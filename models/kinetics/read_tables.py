@@ -39,13 +39,15 @@ def read_rows(column: str, file: InputFile, batch_bytes: int = BATCH_BYTES) -> I
     convert = {LABELS: _labels, ASSIGNMENTS: _assignments, TAILS: _tails}[column]
     for table in read_table_batches(file, expect=[_READ_ID, _VALUE[column]], batch_bytes=batch_bytes):
         yield convert(table).with_columns(
-            read_id=table.text(*_READ_ID, complete=True), sample=_optional_text(table, "sample").fill_null("")
+            read_id=table.text(*_READ_ID, complete=True), sample=table.optional_text("sample").fill_null("")
         )
 
 
 def _labels(table: UserTable) -> pl.DataFrame:
     probability = table.numbers(*_VALUE[LABELS])
-    _refuse(table, ~probability.is_between(0, 1), "the probability is outside 0 to 1; give it as a fraction")
+    table.refuse_rows(
+        ~probability.is_between(0, 1), "the probability is outside 0 to 1; give it as a fraction"
+    )
     above_half = probability > 0.5
     return pl.DataFrame({"probability": probability}).with_columns(
         labeled=table.booleans("labeled").fill_null(above_half) if table.find("labeled") else above_half,
@@ -55,14 +57,13 @@ def _labels(table: UserTable) -> pl.DataFrame:
 
 def _assignments(table: UserTable) -> pl.DataFrame:
     ids = pl.DataFrame(
-        {"isoform_id": table.text(*_VALUE[ASSIGNMENTS]), "gene_id": _optional_text(table, "gene_id")}
+        {"isoform_id": table.text(*_VALUE[ASSIGNMENTS]), "gene_id": table.optional_text("gene_id")}
     )
     ids = ids.select(pl.when(~pl.all().is_in(_NO_ID)).then(pl.all()))
     if table.find("assignment_type", "isoform_assignment_type"):
         raise InputError(f"{table.name} is IsoQuant's; pass it through `isoforms` as read_map first.")
-    assignment = _optional_text(table, "assignment").str.to_lowercase()
-    _refuse(
-        table,
+    assignment = table.optional_text("assignment").str.to_lowercase()
+    table.refuse_rows(
         ~assignment.is_in(["unique", "ambiguous", "none"]),
         "the assignment is not unique, ambiguous or none; write one of them",
     )
@@ -71,14 +72,5 @@ def _assignments(table: UserTable) -> pl.DataFrame:
 
 def _tails(table: UserTable) -> pl.DataFrame:
     length = table.numbers(*_VALUE[TAILS])
-    passed = _optional_text(table, "qc_tag").fill_null("PASS").str.to_uppercase() == "PASS"  # nanopolish
+    passed = table.optional_text("qc_tag").fill_null("PASS").str.to_uppercase() == "PASS"  # nanopolish
     return pl.select(tail_length=pl.when(passed & (length > 0) & length.is_finite()).then(length))
-
-
-def _optional_text(table: UserTable, name: str) -> pl.Series:
-    return table.text(name) if table.find(name) else pl.repeat(None, len(table), dtype=pl.String, eager=True)
-
-
-def _refuse(table: UserTable, is_bad: pl.Series, problem: str) -> None:
-    if is_bad.any():
-        raise InputError(f"{table.name}, row {table.row_numbers.filter(is_bad)[0]}: {problem}.")

@@ -1,4 +1,4 @@
-"""Copy scikit-learn's fitted two-class estimators into plain arrays."""
+"""Copy scikit-learn's fitted estimators into plain arrays."""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -22,6 +22,12 @@ def from_gradient_boosting(fitted: Any) -> Boosting:
     trees = [_tree(each, fitted.learning_rate * each.tree_.value[:, 0, 0]) for (each,) in fitted.estimators_]
     negative, positive = fitted.init_.class_prior_
     return _joined(Boosting, [_constant(np.log(positive / negative)), *trees])
+
+
+def from_regression_forest(fitted: Any) -> Trees:
+    return _joined(
+        Trees, (_tree(each, each.tree_.value[:, 0, 0] / len(fitted)) for each in fitted.estimators_)
+    )
 
 
 def from_forest(fitted: Any) -> Forest:

@@ -40,7 +40,7 @@ def read_source(column: str, file: InputFile, batch_bytes: int = BATCH_BYTES) ->
     for table in read_table_batches(file, expect=expect, batch_bytes=batch_bytes):
         rows = _qualities(table) if column == QUALITIES else _marks(table, column)
         yield rows.with_columns(
-            read_id=table.text("read_id", complete=True), sample=_text(table, "sample").fill_null("")
+            read_id=table.text("read_id", complete=True), sample=table.optional_text("sample").fill_null("")
         )
 
 
@@ -51,7 +51,7 @@ def read_modified_sites(file: InputFile, batch_bytes: int = BATCH_BYTES) -> Iter
     for table in read_table_batches(file, expect=expect, batch_bytes=batch_bytes):
         names = table.text("modification", complete=True).str.to_lowercase()
         known = ", ".join(each.name for each in MODIFICATIONS)
-        _refuse(table, ~names.is_in(list(numbers)), f"the modification is unknown; write one of {known}")
+        table.refuse_rows(~names.is_in(list(numbers)), f"the modification is unknown; write one of {known}")
         rows = _places(table, complete=True).with_columns(
             modification=names.replace_strict(numbers, return_dtype=pl.Int64),
             occupancy=_numbers(table, "occupancy"),
@@ -70,11 +70,13 @@ def _refuse_mix_up(column: str, file: InputFile) -> None:
 
 def _marks(table: UserTable, column: str) -> pl.DataFrame:
     probability = table.numbers("probability").fill_nan(None)
-    _refuse(table, ~probability.is_between(0, 1), "the probability is outside 0 to 1; give it as a fraction")
+    table.refuse_rows(
+        ~probability.is_between(0, 1), "the probability is outside 0 to 1; give it as a fraction"
+    )
     # A ψ model of a feature table has named sites, or one site with no name, and no positions.
     places = _places(table, complete=column == EDITS)
     return places.with_columns(
-        chrom=places["chrom"].fill_null(_text(table, "site")),
+        chrom=places["chrom"].fill_null(table.optional_text("site")),
         mark=pl.lit(EDIT_MARK if column == EDITS else PSI_MARK),
         probability=probability,
     )
@@ -87,28 +89,19 @@ def _places(table: UserTable, complete: bool) -> pl.DataFrame:
             table.integers("position", complete=complete),
         )
     else:
-        chrom = _text(table, "chrom")
+        chrom = table.optional_text("chrom")
         position = table.integers("position") if table.find("position") else chrom.cast(pl.Int64)
-    _refuse(table, position < 1, "the position is below 1; give 1-based positions")
-    strand = _text(table, "strand").replace(".", None)
-    _refuse(table, ~strand.is_in(["+", "-"]), "the strand is not + or -; write one of them")
+    table.refuse_rows(position < 1, "the position is below 1; give 1-based positions")
+    strand = table.optional_text("strand").replace(".", None)
+    table.refuse_rows(~strand.is_in(["+", "-"]), "the strand is not + or -; write one of them")
     return pl.DataFrame({"chrom": chrom, "position": position.cast(pl.Int64), "strand": strand})
 
 
 def _qualities(table: UserTable) -> pl.DataFrame:
     quality = table.numbers(*_QUALITY).fill_nan(None)
-    _refuse(table, ~quality.is_between(0, 100), "the quality is outside 0 to 100; give Phred scores")
+    table.refuse_rows(~quality.is_between(0, 100), "the quality is outside 0 to 100; give Phred scores")
     return pl.DataFrame({"read_quality": quality})
-
-
-def _text(table: UserTable, name: str) -> pl.Series:
-    return table.text(name) if table.find(name) else pl.Series(dtype=pl.String).clear(len(table))
 
 
 def _numbers(table: UserTable, name: str) -> pl.Series:
     return table.numbers(name) if table.find(name) else pl.Series(dtype=pl.Float64).clear(len(table))
-
-
-def _refuse(table: UserTable, is_bad: pl.Series, problem: str) -> None:
-    if is_bad.any():
-        raise InputError(f"{table.name}, row {table.row_numbers.filter(is_bad)[0]}: {problem}.")

@@ -36,7 +36,9 @@ def upload_sheet(lab, rows):
 def run_study(lab, design, inputs, **body):
     id = lab.create("/studies", design=design, inputs=inputs, **body)["id"]
     study = lab.http.get(f"/studies/{id}?wait=590").json()
-    assert study["status"] == "succeeded", {name: part["error"] for name, part in study["parts"].items()}
+    assert study["status"] == "succeeded", [
+        part["error"] for part in study["parts"].values() if part["error"]
+    ]
     return study["parts"]
 
 
@@ -117,9 +119,9 @@ def test_psi_from_standards_to_occupancy(server, tmp_path):
 
 
 def test_heat_shock_from_training_runs_to_differences(server, tmp_path):
-    genes = random_genes(np.random.default_rng(0), [400] * 6)
+    genes = random_genes(np.random.default_rng(0), [300] * 12)
     strong = Analog(shift_sd=4, incorporation=0.2)
-    even, induced = np.ones(6), np.array([8, 1, 1, 1, 1, 1])
+    even, induced = np.ones(12), np.array([8] + [1] * 11)
     design = [
         ("24h", "labeled", None, 1, even),
         ("untreated", "unlabeled", None, 0, even),
@@ -133,14 +135,25 @@ def test_heat_shock_from_training_runs_to_differences(server, tmp_path):
     rows = []
     for name, role, condition, new_share, amounts in design:
         run = simulate_labeling(
-            tmp_path, name, genes, 40 * int(amounts.sum()), new_share, strong, abundances=amounts
+            tmp_path,
+            name,
+            genes,
+            (40 if condition else 10) * int(amounts.sum()),
+            new_share,
+            strong,
+            abundances=amounts,
         ).files
         rows.append(
             {"sample": name, "role": role, "condition": condition, "alignments": run.bam, "signal": run.pod5}
         )
     inputs = {"samples": upload_sheet(server, rows), "reference": server.upload(run.fasta)}
     pulse = {"pulse_minutes": 60}
-    params = {"kinetics": pulse, "kinetics-compare": pulse, "isoforms": {"aligned_to": "transcriptome"}}
+    params = {
+        "label-train": {"folds": 2},
+        "kinetics": pulse,
+        "kinetics-compare": pulse,
+        "isoforms": {"aligned_to": "transcriptome"},
+    }
     parts = run_study(server, "turnover", inputs, params=params)
     changes = {
         row["feature_id"]: row
