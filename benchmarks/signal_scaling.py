@@ -35,7 +35,7 @@ def read_length(folder: Path) -> None:
 
 
 def files_and_size(folder: Path) -> None:
-    for copies, file_count in ((5, 2), (5, 200), (5, 1900), (80, 8)):
+    for copies, file_count in ((5, 2), (5, 200), (5, 1900), (60, 8)):
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             run = repeat_reads(Path(scratch), copies, file_count, with_fast5=False)
             usage = run_epipore("signal-align", run.with_moves, Path(scratch, "out"), repeats=1)

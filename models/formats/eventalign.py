@@ -40,7 +40,8 @@ _BLOCK_BYTES = 16 << 20
 
 def _header(file: InputFile) -> list[str]:
     with open_decompressed(file.path) as stream:
-        return stream.readline(1 << 16).decode("utf-8-sig", errors="replace").rstrip("\r\n").split("\t")
+        line = stream.readline(1 << 16).splitlines()[0]
+    return line.decode("utf-8-sig", errors="replace").split("\t")
 
 
 def eventalign_tables(files: Sequence[InputFile]) -> list[tuple[InputFile, InputFile | None]]:
@@ -94,5 +95,9 @@ def read_batches(file: InputFile) -> Iterator["pa.RecordBatch"]:
                 csv.ParseOptions(delimiter="\t", quote_char=False),
                 csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
             )
-    except (pa.ArrowInvalid, OSError) as error:
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"{file.name} is truncated or has been edited ({str(error)[:120]!r}); give it as it was written."
+        ) from error
+    except OSError as error:
         raise damaged(file.name) from error

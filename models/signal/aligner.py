@@ -88,14 +88,15 @@ class Aligner:
 
     def align(self, passages: Iterable[Passage | ReadSignal]) -> Iterator[ReadSignal]:
         """A `ReadSignal` among the passages is a read that has failed already, and is handed on."""
-        if not self.backend.batch_samples:
-            for passage in passages:
-                yield from self._finish([passage])
+        batches = _batches(passages, self.backend.batch_samples)
+        if not self.backend.is_device:
+            for batch in batches:
+                yield from self._finish(batch)
             return
         # The device works on one batch while this thread decodes the next.
         with ThreadPoolExecutor(1) as device:
             running = device.submit(self._finish, [])
-            for batch in _batches(passages, self.backend.batch_samples):
+            for batch in batches:
                 finished, running = running, device.submit(self._finish, batch)
                 yield from finished.result()
             yield from running.result()

@@ -69,6 +69,8 @@ def device_kernel() -> Any:
 class CudaBackend:
     """`lanes` threads share a read. Running out of device memory halves this batch and all later ones."""
 
+    is_device = True
+
     def __init__(self, batch_samples: int = _BATCH_SAMPLES, lanes: int = recurrence.WARP) -> None:
         self.batch_samples, self._lanes = batch_samples, lanes
         self._max_tasks: int | None = None

@@ -90,7 +90,7 @@ def read_level_table(file: InputFile, chemistry: Chemistry) -> LevelTable:
     digits, levels = _read_rows(file)
     k = digits.shape[1]
     order = digits @ 4 ** np.arange(k - 1, -1, -1)
-    if len(order) != 4**k or len(np.unique(order)) != 4**k or not levels.std() > 0:
+    if len(order) != 4**k or len(np.unique(order)) != 4**k or not 0 < levels.std() < np.inf:
         raise InputError(
             f"{file.name} must give each of the {4**k:,} {k}-mers one level; give the whole table."
         )
@@ -117,16 +117,20 @@ def _read_rows(file: InputFile) -> tuple[NDArray[np.int64], Levels]:
     from models.formats.tables import UserTable, read_table  # polars is slow to import
 
     table = read_table(file, header=False)
-    if len(table.columns) >= 2:
-        is_kmer = table.text(table.columns[0]).str.contains("^(?i)[ACGTU]+$").fill_null(False)
-        table = UserTable(file.name, table.cells.filter(is_kmer), table.row_numbers.filter(is_kmer))
-    kmers = table.text(table.columns[0]).str.to_uppercase().str.replace_all("U", "T")
+    matches = {
+        name: table.text(name).str.contains("^(?i)[ACGTU]+$").fill_null(False) for name in table.columns
+    }
+    kmer_column = max(matches, key=lambda name: matches[name].sum())
+    is_kmer, place = matches[kmer_column], table.columns.index(kmer_column)
+    level_column = table.columns[place + 1 if place + 1 < len(table.columns) else place - 1]
+    table = UserTable(file.name, table.cells.filter(is_kmer), table.row_numbers.filter(is_kmer))
+    kmers = table.text(kmer_column).str.to_uppercase().str.replace_all("U", "T")
     lengths = kmers.str.len_bytes().unique()
     if len(table.columns) < 2 or len(lengths) != 1 or not 3 <= lengths[0] <= _MAX_K:
         raise InputError(
-            f"{file.name} is no level table; give one with k-mers of one length (3 to {_MAX_K}) in its first "
-            "column and their levels in the second."
+            f"{file.name} is no level table; give one with k-mers of one length (3 to {_MAX_K}) in a "
+            "column and their levels in the next."
         )
     letters = np.frombuffer(kmers.str.join().item().encode(), np.uint8).reshape(len(kmers), -1)
-    levels = table.numbers(table.columns[1], complete=True).to_numpy()
+    levels = table.numbers(level_column, complete=True).to_numpy()
     return np.searchsorted(np.frombuffer(b"ACGT", np.uint8), letters), levels

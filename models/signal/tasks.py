@@ -42,13 +42,15 @@ class Task:
 class Backend(Protocol):
     batch_samples: int
     """How many samples are worth gathering for one call of `run`."""
+    is_device: bool
 
     def run(self, tasks: Sequence[Task]) -> None: ...
 
 
 class CpuBackend:
-    # One read at a time, while its samples are still in the cache.
-    batch_samples = 0
+    # A few dozen reads, so that Python's steps between kernels run from a warm cache.
+    batch_samples = 1_500_000
+    is_device = False
 
     def __init__(self) -> None:
         # Kept between reads, as fresh pages would cost more than the work done in them.

@@ -24,7 +24,6 @@ class Timing:
     end: int
     moves: Moves | None
     origin: int = 0
-    basecall: Basecall | None = None
 
     def lag_bases(self, chemistry: Chemistry) -> float:
         is_guppy = self.moves and self.moves.stride >= _GUPPY_MIN_STRIDE and chemistry.name == "RNA002"
@@ -48,9 +47,9 @@ def find_timing(
     trimmed = _integer_tag(record, "ts")
     tag = record.get_tag("mv") if record.has_tag("mv") else None
     if tag is None or isinstance(tag, str | int | float) or len(tag) < 2:
-        call = next((call for call in stored if call.moves and _is_same(call.sequence, called)), None)
-        if call and (moves := call.moves) and _adds_up(moves, len(called), origin, sample_count):
-            return Timing(moves.first_sample, min(moves.end_sample, sample_count), moves, origin, call)
+        moves = next((call.moves for call in stored if call.moves and _is_same(call.sequence, called)), None)
+        if moves and _adds_up(moves, len(called), origin, sample_count):
+            return Timing(moves.first_sample, min(moves.end_sample, sample_count), moves, origin)
         first = origin + (trimmed or 0)
         return Timing(first if origin <= first < end else origin, end, None, origin)
 

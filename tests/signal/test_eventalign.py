@@ -72,7 +72,7 @@ def test_numbered_reads_need_their_summary(analyse, simulated, clean):
 def test_a_cut_table_is_refused(analyse, simulated, exported, tmp_path):
     text = exported.read_text()
     (tmp_path / "cut.tsv").write_text(text[: text.index("\n", 50_000) + 30])
-    with pytest.raises(InputError, match=r"cut\.tsv is truncated or damaged"):
+    with pytest.raises(InputError, match=r"cut\.tsv is truncated or has been edited"):
         analyse(**files(simulated, signal=tmp_path / "cut.tsv"))
 
 
