@@ -50,7 +50,7 @@ class Sums:
         kmers = kmer_numbers(read.layout.codes)
         known = (kmers >= 0) & ~np.isnan(read.mean - read.expected)
         kmers, expected = kmers[known], read.expected[known]
-        anchors = ~places_of(target).any(1)[kmers]
+        anchors = places_of(target).sum(1)[kmers] == 0
         if anchors.sum() < _MIN_ANCHORS or not np.ptp(read.mean[known][anchors]):
             return
         residuals = rescaled(read.mean[known], expected, anchors) - expected

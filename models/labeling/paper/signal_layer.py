@@ -62,7 +62,7 @@ def signal_features(
         np.bincount(numbers, weights, KMER_COUNT) for weights in (None, levels_pa, stays, stays * levels_pa)
     )
     _, members, group_anchors = _groups(target)
-    kmer_anchors = ~places_of(target).any(1)
+    kmer_anchors = places_of(target).sum(1) == 0
     group_table = members @ table_pa / members.sum(1)
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.concatenate(
