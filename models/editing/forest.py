@@ -42,13 +42,7 @@ class Forest:
     @classmethod
     def learn(cls, sample: Survey, control: Survey | None, seed: int) -> Self:
         survey = control or sample
-        sites = count_bases(survey.pileup([C]))
-        unedited = sites.key[~plainly_edited(sites.counts[:, T], sites.depth)]
-        found = [np.empty((0, VECTOR_LENGTH), np.int16)]
-        for batch in survey.pileup([C]):
-            visits, vectors = u_call_vectors(batch)
-            found.append(vectors[find_keys(unedited, batch.keys[batch.columns.visit_site[visits]]) >= 0])
-        training = cls.features(np.concatenate(found))[1]
+        training = cls.features(_false_calls(survey))[1]
         if len(training) < _MIN_TRAINING_CALLS:
             raise InputError(
                 f"{survey.name} has {len(training)} false U calls that a forest can learn from, and it needs "
@@ -110,3 +104,27 @@ class CountingModel:
 
     def describe(self) -> dict[str, float]:
         return {}
+
+
+def _false_calls(survey: Survey) -> np.ndarray:
+    """The vectors of U calls at sites that show no sign of editing.
+
+    True U would blunt the forest. A false call is seldom as sure as the median base, so two such calls at a
+    site are a sign.
+    """
+    keys, vectors, qualities = (
+        [np.empty(0, np.int64)],
+        [np.empty((0, VECTOR_LENGTH), np.int16)],
+        np.zeros(256),
+    )
+    for batch in survey.pileup([C]):
+        visits, found = u_call_vectors(batch)
+        keys.append(batch.keys[batch.columns.visit_site[visits]])
+        vectors.append(found)
+        qualities += np.bincount(batch.columns.qualities, minlength=len(qualities))
+    median_quality = np.searchsorted(qualities.cumsum(), qualities.sum() / 2)
+    sites, calls = count_bases(survey.pileup([C])), np.concatenate(vectors)
+    site = find_keys(sites.key, np.concatenate(keys))
+    sure_calls = np.bincount(site[calls[:, FLANK] > median_quality], minlength=len(sites))
+    suspect = (sure_calls >= 2) | plainly_edited(sites.counts[:, T], sites.depth)
+    return calls[~suspect[site]]
