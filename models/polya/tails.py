@@ -122,6 +122,8 @@ def _best_path(
             adapter_before_tail, tail, tail_start = adapter, 0.0, block
             if found[0] < 0:
                 found = (block, block)
+        if block > latest_start and tail < -_FULL_ADAPTER_EVIDENCE:
+            break  # deep in the transcript
         value = blocks[block]
         background = 0.5 * min(value * value, 4.0)
         misfit = 0.5 * ((value - _ADAPTER_LEVEL) / _ADAPTER_SPREAD) ** 2
