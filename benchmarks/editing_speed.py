@@ -92,7 +92,7 @@ def main(folder: Path) -> None:
     deep = amplicon(folder, 1000)
     for bases in (200_000_000, 1_000_000_000):
         workload = lay_tiles(folder / "deep", [sized(deep, bases)])
-        default_job("simulated amplicons at depth 10,000", workload, bases < 10**9)
+        default_job("simulated amplicons at depth 10,000", workload, with_peer=True)
     genes, deep_gene = transcriptome(folder), amplicon(folder, 500)._replace(repeats=10)
     for bases in (150_000_000, 950_000_000):
         workload = lay_tiles(folder / "wide", [sized(genes, bases), deep_gene])

@@ -16,7 +16,7 @@ from epipore.progress import progress_bar
 from models.analysis import Kind, Parameters
 from models.devices import cuda_is_available
 from models.job import Device
-from models.lifeline import exit_with_parent
+from models.process import exit_with_parent
 from models.request import Request
 from models.steps import Step, locate, phases
 

@@ -2,15 +2,16 @@
 
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
-from models.simulate.editing import example
 
 from epipore.reference import reference_page
+from models.simulate.editing import example
 from tests.needs import program
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +50,7 @@ def test_a_run_shows_progress_and_ignores_the_users_own_modules(tmp_path, flags)
     command = [*EPIPORE, "run", "editing", *flags, "--out=out"]
     environment = {**os.environ, "TQDM_NCOLS": "80", "TQDM_NROWS": "24"}
     assert subprocess.run(command, cwd=tmp_path, stderr=terminal, env=environment).returncode == 0
-    assert b"assemble" in os.read(screen, 1 << 16)
+    assert re.search(rb"alignments +[1-9]\d*%\|", os.read(screen, 4096))
     assert {"sites.tsv", "reads.tsv", "summary.json", "report.html"} <= {
         path.name for path in (tmp_path / "out").iterdir()
     }
@@ -60,8 +61,9 @@ def test_the_reference_page_is_current():
     assert (ROOT / "docs/kinds.md").read_text(encoding="utf-8") == reference_page(), "run `make docs`"
 
 
-def test_compose_publishes_only_the_api_and_has_no_default_password():
-    command = [program("docker-compose"), "--env-file", os.devnull, "--profile", "gpu", "config"]
+def test_compose_publishes_only_the_api_and_has_no_default_password(tmp_path):
+    (tmp_path / "empty.env").touch()
+    command = [program("docker-compose"), "--env-file", tmp_path / "empty.env", "--profile", "gpu", "config"]
     environment = {"PATH": os.environ["PATH"]}
     refused = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert refused.returncode

@@ -72,6 +72,7 @@ class UploadWriter:
         except BaseException:
             self._stream.close()
             raise
+        self._is_stored = False
         self.offset = self._stream.seek(self._stream.truncate(self.upload.offset))
         self._sha256 = _running_hashes.pop((id, self.offset), None) if self.offset else hashlib.sha256()
 
@@ -93,7 +94,7 @@ class UploadWriter:
         try:
             self._stream.close()
         finally:
-            if self.upload.length is None:
+            if self.upload.length is None and not self._is_stored:
                 discard_upload(self._service, self.upload.id)
 
     def write(self, chunks: Iterable[bytes | memoryview]) -> None:
@@ -155,7 +156,9 @@ class UploadWriter:
             if self.upload.length is None:
                 require_room(free_bytes(session, file.project_id), file.size)
             idempotency.remember(session, file.id)
-            return add_file(session, file, caller)
+            add_file(session, file, caller)
+        self._is_stored = True
+        return file
 
     def _flush(self) -> None:
         self._stream.flush()

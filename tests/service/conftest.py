@@ -2,8 +2,8 @@ import os
 from contextlib import contextmanager, nullcontext
 
 import pytest
-from models.simulate.editing import example
 
+from models.simulate.editing import example
 from tests.needs import absent
 from tests.service.lab import Lab, lab_settings
 

@@ -14,7 +14,7 @@ import pytest
 
 from models.simulate import comparing
 from models.simulate.enrichment import clock_example, cohort_example
-from tests.service.lab import Lab
+from tests.service.lab import Lab, until
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -69,6 +69,7 @@ def write_fixture(folder):
         }
         predicted_age = tables[clock["id"]]["predictions"][0]["predicted_age"]
         expected = {"tables": tables, "clock_inputs": clock["inputs"], "predicted_age": predicted_age}
+        until(lambda: not list(lab.folder.glob("work/*")))
         lab.server.terminate()
         lab.server.wait()
         lab.scalar("DELETE FROM log_entries")  # they name this machine
@@ -82,7 +83,7 @@ def write_fixture(folder):
         return (
             None
             if member.name.endswith("report.html") or "broker" in member.name
-            else member.replace(uid=0, gid=0, uname="", gname="")
+            else member.replace(uid=0, gid=0, uname="", gname="", deep=False)
         )
 
     FIXTURES.mkdir(exist_ok=True)

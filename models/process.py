@@ -1,5 +1,7 @@
-"""A child process must not outlive the process that started it, even when that one is killed."""
+"""How epipore's processes start and end."""
 
+import atexit
+import gc
 import os
 import signal
 import threading
@@ -8,7 +10,15 @@ import time
 _POLL_S = 0.5
 
 
+def spare_collections() -> None:
+    """Searching numba's and polars's objects for cycles, at import and at exit, costs half a second."""
+    gc.set_threshold(50_000, 20, 100)
+    atexit.register(gc.freeze)
+
+
 def exit_with_parent(parent_pid: int) -> None:
+    """A child must not outlive the process that started it, even when that one is killed."""
+
     def watch() -> None:
         while os.getppid() == parent_pid:
             time.sleep(_POLL_S)
