@@ -88,6 +88,16 @@ def histogram(values: Values, edges: Values, name: str = "", muted: bool = False
     return Series("steps", (bins[:-1] + bins[1:]) / 2, counts / max(counts.sum(), 1), name, muted=muted)
 
 
+def histograms_by_sample(results: Results, table: str, column: str, most_samples: int = 7) -> list[Series]:
+    """From 0 to the column's 99.5th percentile."""
+    import numpy as np
+
+    rows = results.thinned(results.table(table).select("sample", column).drop_nulls(), 25 * MAX_POINTS)
+    edges = np.linspace(0, rows[column].quantile(0.995, "higher") or 1, 41)
+    groups = rows.partition_by("sample")[:most_samples]
+    return [histogram(group[column], edges, group["sample"][0]) for group in groups]
+
+
 def draw_figures(results: Results) -> list[dict[str, Any]]:
     """Each has a `title` and a `caption`, and unless it failed, plotly's `data` and `layout`."""
     figures = []

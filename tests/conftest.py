@@ -11,6 +11,9 @@ import pytest
 from models.catalog import load_kind
 from tests.needs import absent
 
+# Test processes share the cores, and spinning library threads would slow them all.
+os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"))
+
 COLUMN_TYPES = {"text": pl.String, "integer": pl.Int64, "real": pl.Float64, "boolean": pl.Boolean}
 
 
@@ -73,3 +76,8 @@ def refusal(tmp_path_factory):
         return process.stderr.strip().splitlines()[-1]
 
     return refusal
+
+
+def pytest_collection_modifyitems(items):
+    """The service's tests spend long waiting, so they start first and the others fill the gaps."""
+    items.sort(key=lambda item: "service" not in item.path.parts)

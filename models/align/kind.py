@@ -61,4 +61,7 @@ ALIGN = Kind(
     ),
     check="models.align.check:check",
     example="models.simulate.align:example",
+    figures="models.align.figures:FIGURES",
+    methods="Reads were aligned with minimap2 through mappy (k = 14; spliced: {spliced}), keeping their "
+    "move, modification and tail tags.",
 )

@@ -68,4 +68,7 @@ POLYA = Kind(
     ),
     check="models.signal.check:check_reads_and_signal",
     example="models.simulate.signal_examples:polya_example",
+    figures="models.polya.figures:FIGURES",
+    methods="The poly(A) tail was located in each read's raw current, between the adapter and the "
+    "transcript, and its duration was converted to a length by that read's own translocation speed.",
 )

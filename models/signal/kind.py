@@ -73,6 +73,9 @@ SIGNAL_ALIGN = Kind(
     ),
     check="models.signal.check:check_reads_and_signal",
     example="models.simulate.signal_examples:signal_align_example",
+    figures="models.signal.figures:FIGURES",
+    methods="Each read's raw current was scaled to a table of k-mer levels and aligned to its reference "
+    "sequence by banded dynamic programming, guided by the basecaller's moves where the reads had them.",
     files=(
         OutputFile(
             BASES_FILE,

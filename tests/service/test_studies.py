@@ -157,11 +157,11 @@ def test_heat_shock_from_training_runs_to_differences(server, tmp_path):
     parts = run_study(server, "turnover", inputs, params=params)
     changes = {
         row["feature_id"]: row
-        for row in server.rows(parts["kinetics-compare"]["id"], "differences", unit="gene")
+        for row in server.rows(parts["kinetics-compare"]["id"], "differences", unit="isoform")
     }
     assert changes["gene0"]["synthesis_log2_fold_change"] == pytest.approx(3, abs=0.7)
     assert [gene for gene, row in changes.items() if row["synthesis_called"]] == ["gene0"]
-    half_lives = [row["half_life"] for row in server.rows(parts["kinetics"]["id"], "rates", unit="gene")]
+    half_lives = [row["half_life"] for row in server.rows(parts["kinetics"]["id"], "rates", unit="isoform")]
     assert np.median(half_lives) == pytest.approx(63, rel=0.25)
     assert server.http.get("/projects/admin/search?gene=gene0").json()["items"]
 
