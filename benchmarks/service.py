@@ -27,7 +27,7 @@ from benchmarks.editing_inputs import Tile, lay_tiles
 from benchmarks.measure import DATA, report
 from models.catalog import load_kind
 from models.results import BATCH_ROWS, arrow_schema
-from tests.service.lab import Lab, lab_settings, until
+from tests.service.lab import Lab, lab_settings, runs_science, until
 
 READS = DATA / "editing/reads"
 UPLOAD_MB = 2000
@@ -53,11 +53,7 @@ def time_small_analysis(lab: Lab, name: str) -> str:
     }
     delays = []
     for _ in range(4):  # the first may compile
-        until(
-            lambda: (
-                not any("workers.child" in child.cmdline() for child in lab.server.children(recursive=True))
-            )
-        )
+        until(lambda: not any(map(runs_science, lab.server.children(recursive=True))))
         started = time.perf_counter()
         id = lab.result(lab.submit("editing", inputs, reuse=False))["id"]
         delays.append(time.perf_counter() - started)
@@ -168,18 +164,30 @@ def crowd(lab: Lab, id: str, big: Path, inputs: dict[str, str], seconds: int = 2
     report("  the API's peak memory", peak_mb, "MB", at_most=400)
 
 
-def time_two_workers(lab: Lab, inputs: dict[str, str]) -> None:
-    times, digests = [], set()
+def time_two_workers(lab: Lab, kind: str, inputs: dict[str, str]) -> None:
+    times, digests, workers = [], set(), []
     for _ in range(2):
-        lab.start("worker", "--concurrency=1")
-        until(lambda: len(lab.http.get("/workers").json()) == len(times) + 1, poll_s=0.2)
+        workers.append(lab.start("worker", "--concurrency=1"))
+        until(lambda: len(lab.http.get("/workers").json()) == len(workers), poll_s=0.2)
         started = time.perf_counter()
-        analysis = lab.result(lab.submit("editing", inputs, reuse=False))
+        analysis = lab.result(lab.submit(kind, inputs, reuse=False))
         times.append(time.perf_counter() - started)
         digests.add(tuple(table["sha256"] for table in analysis["tables"].values()))
     assert len(digests) == 1, "the rows differ"
-    report("A large analysis on one worker", times[0], "s")
+    report(f"A large `{kind}` on one worker", times[0], "s")
     report("  speed-up on two, with identical rows", times[0] / times[1], at_least=1.7)
+    for worker in workers:
+        worker.terminate()
+        worker.wait()
+
+
+def reads_to_align(lab: Lab, folder: Path, copies: int = 50) -> dict[str, str]:
+    with pysam.AlignmentFile(str(READS / "curlcake_guppy3.bam")) as bam:
+        reads = [
+            f"{read.query_name}\n{read.query_sequence}\n+\n{read.qual}\n" for read in bam if not read.flag
+        ]
+    (folder / "reads.fq").write_text("".join(f"@{copy}-{read}" for copy in range(copies) for read in reads))
+    return {"reads": lab.upload(folder / "reads.fq"), "reference": lab.upload(READS / "curlcake.fa")}
 
 
 def main() -> None:
@@ -207,7 +215,8 @@ def main() -> None:
             crowd(lab, id, big, inputs)
             lab.server.terminate()
             lab.server.wait()
-            time_two_workers(lab.serve("--no-worker"), inputs)
+            time_two_workers(lab.serve("--no-worker"), "editing", inputs)
+            time_two_workers(lab, "align", reads_to_align(lab, scratch))
 
 
 if __name__ == "__main__":

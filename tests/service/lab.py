@@ -35,6 +35,13 @@ def has_ended(process):
         return True
 
 
+def runs_science(process):
+    try:
+        return "workers.child" in process.cmdline()
+    except psutil.NoSuchProcess:
+        return False
+
+
 def refused(response, status):
     assert response.status_code == status, response.text
     assert response.headers["content-type"] == "application/problem+json"

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from tusclient.client import TusClient
 
 from app.store import jobs
-from tests.service.lab import has_ended, refused, send_head, until
+from tests.service.lab import has_ended, refused, runs_science, send_head, until
 
 
 @pytest.fixture(scope="module")
@@ -36,11 +36,9 @@ def start_worker(api):
 
 
 def science_child(worker, besides=None):
-    def find():
-        children = (child for child in worker.children() if child != besides and not has_ended(child))
-        return next((child for child in children if "workers.child" in child.cmdline()), None)
-
-    return until(find)
+    return until(lambda: [child for child in worker.children() if child != besides and runs_science(child)])[
+        0
+    ]
 
 
 def assert_published_once(api, id, undisturbed):
