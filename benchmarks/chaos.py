@@ -18,7 +18,7 @@ from tests.service.lab import Lab, lab_settings, until
 
 def survive_faults(folder: Path, paths: Mapping[str, Path]) -> None:
     with (
-        small_disk(folder / "data") as can_fill_disk,
+        small_disk(folder / "data", size_mb=2000) as can_fill_disk,
         lab_settings() as settings,
         Lab(folder, settings) as lab,
     ):

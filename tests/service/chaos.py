@@ -21,10 +21,10 @@ from tests.service.lab import until
 
 
 @contextmanager
-def small_disk(folder):
+def small_disk(folder, size_mb=400):
     """Makes `folder` a file system that can be filled, if this user may mount one. Gives whether it did."""
     folder.mkdir()
-    command = ["mount", "-t", "tmpfs", "-o", "size=400m,mode=700", "tmpfs", folder]
+    command = ["mount", "-t", "tmpfs", "-o", f"size={size_mb}m,mode=700", "tmpfs", folder]
     is_mounted = os.geteuid() == 0 and subprocess.run(command, capture_output=True).returncode == 0
     try:
         yield is_mounted
