@@ -27,7 +27,10 @@ export async function submitPage({ project, item, link }) {
   offer("POST", "/analyses", request);
 
   const grid = (controls) => h("div", { class: "grid" }, controls.map((each) => each.element));
-  const [needed, optional] = [true, false].map((required) => roles.filter((each) => each.required === required));
+  // Where a sample can be given in several forms, none is required, and all belong in view.
+  const hasForms = !kind.inputs.some((role) => role.sample && role.required);
+  const isMain = ({ required, sample, name }) => required || (hasForms && (sample ? sample !== "control" : name === "reference"));
+  const [needed, optional] = [true, false].map((main) => roles.filter((_, index) => isMain(kind.inputs[index]) === main));
   const content = [
     card("Inputs", grid(needed.length ? needed : optional)),
     needed.length > 0 && optional.length > 0 && folded(`Optional inputs: ${optional.map((each) => words(each.name)).join(", ")}`, grid(optional)),
@@ -59,7 +62,7 @@ export function analysisName(analysis) {
 }
 
 function roleControl({ name, required, many, formats, help }, files, link) {
-  const control = { name, required, value: () => undefined };
+  const control = { name, value: () => undefined };
   const group = (content) => h("fieldset", { class: "field", name }, h("legend", {}, words(name)), h("div", { class: "choices" }, content), h("small", {}, help));
   if (!files.length) {
     return { ...control, element: group(h("span", { class: "soft" }, `No ${formats.slice(0, 3).join(" or ")} file yet. `, h("a", { href: link("files") }, "Upload one"))) };
