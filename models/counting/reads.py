@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from models.counting.genes import ExonMap
+from models.formats.records import Records
 from models.jit import kernel
-from models.pileup.records import Records
 
 PAIRED, UNMAPPED, MATE_UNMAPPED, REVERSE, MATE_REVERSE, SECOND, DUPLICATE = 1, 4, 8, 16, 32, 128, 1024
 FORWARD_HIT, REVERSE_HIT = 1, 2

@@ -14,8 +14,8 @@ from models.formats.contigs import list_names, match_contigs
 from models.formats.detect import InputFile
 from models.formats.inputs import alignment_files, job_reference, prepared_paths
 from models.formats.prepare import prepare_file
+from models.formats.records import read_records
 from models.job import Job
-from models.pileup.records import read_records
 
 _SECONDARY_OR_SUPPLEMENTARY = 0x900
 

@@ -11,9 +11,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import polars as pl
 
+from models.formats.records import split_names
 from models.formats.reference import Reference
 from models.job import Job
-from models.pileup.records import split_names
 from models.pileup.sites import SiteCounts, find_keys
 from models.pileup.store import place_columns
 from models.pileup.stream import Batch

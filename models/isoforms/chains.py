@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 
 from models.formats.inputs import Inputs, PreparedBam, Region, on_axis
+from models.formats.records import Records
 from models.isoforms.junctions import Junctions
 from models.isoforms.transcripts import MIN_INTRON, Chain, Intron
 from models.pileup.columns import REVERSE_FLAG, measure_extents
-from models.pileup.records import Records
 from models.pileup.stream import merge_records
 
 # An outer exon this short, beyond an untrusted intron, is a chance hit of a tail or an adapter.

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from models.formats.records import Records
 from models.jit import kernel
-from models.pileup.records import Records
 
 A, C, G, T, N, DELETION = range(6)
 CALLS = 6

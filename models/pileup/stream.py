@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from models.formats.alignments import SKIPPED_FLAGS
 from models.formats.inputs import PreparedBam, Region
+from models.formats.records import BATCH_BYTES, Records, join_records, read_records
 from models.formats.reference import Reference
 from models.pileup.columns import (
     NO_QUALITY,
@@ -26,7 +27,6 @@ from models.pileup.columns import (
     measure_extents,
     unfold,
 )
-from models.pileup.records import BATCH_BYTES, Records, join_records, read_records
 from models.pileup.sites import FLANK, key_contig, key_reverse, site_keys
 
 OffsetRanges = Sequence[tuple[int, int]]

@@ -79,7 +79,7 @@ def test_order_format_and_batches_change_nothing(library, tmp_path, monkeypatch)
             for at in np.random.default_rng(0).permutation(len(reads)):
                 sam.write(reads[at])
     monkeypatch.setattr(fragments, "_MIN_WAITING", 1)
-    monkeypatch.setattr("models.pileup.records.read_records.__defaults__", (1,))
+    monkeypatch.setattr("models.formats.records.read_records.__defaults__", (1,))
     for path in (library.in_read_order, tmp_path / "shuffled.sam"):
         outcome = analyse("count", tmp_path, alignments=path, **library.annotations)
         assert counts(outcome).equals(counts(expected))
