@@ -151,6 +151,7 @@ def _covered_cs(inputs: Inputs, rng: np.random.Generator) -> tuple[Positions, ND
     reference, keys = inputs.reference, [np.empty(0, np.int64)]
     for bam in inputs.files:
         runs, starts, _ = bam.placed_runs
+        runs, starts = runs[bam.index.bases[runs] > 0], starts[bam.index.bases[runs] > 0]
         distinct = np.unique(starts // 200, return_index=True)[1]
         with bam.open() as stream:
             for run in np.sort(rng.permutation(runs[distinct])[: 1 + _BACKGROUND_READS // len(inputs.files)]):

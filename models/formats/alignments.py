@@ -10,16 +10,16 @@ import pysam
 from models.errors import InputError
 from models.formats.detect import damaged
 
-SKIPPED_FLAGS = 0xF04
+SKIPPED_FLAGS, SUPPLEMENTARY = 0xF04, 0x800
 FATES = (
     "primary", "secondary", "supplementary", "unmapped", "failed_qc", "duplicate",
     "no_sequence", "no_qualities",
 )  # fmt: skip
 
-_FLAG_FATES = (
+FLAG_FATES = (
     (0x4, "unmapped"),
     (0x100, "secondary"),
-    (0x800, "supplementary"),
+    (SUPPLEMENTARY, "supplementary"),
     (0x200, "failed_qc"),
     (0x400, "duplicate"),
 )
@@ -31,7 +31,7 @@ def fate(record: pysam.AlignedSegment, need_qualities: bool = False) -> str:
     """One of `FATES`. Only a primary record is evidence."""
     flag = record.flag
     if flag & SKIPPED_FLAGS:
-        return next(name for bit, name in _FLAG_FATES if flag & bit)
+        return next(name for bit, name in FLAG_FATES if flag & bit)
     if record.reference_id < 0 or record.reference_start < 0 or record.reference_end is None:
         return "unmapped"
     if not record.query_length:

@@ -58,7 +58,7 @@ class PreparedBam:
 
     @cached_property
     def placed_runs(self) -> tuple[Positions, Positions, Positions]:
-        """The numbers, starts and ends of the runs with primary records, along the reference's axis."""
+        """The numbers, starts and ends of the runs with placed records, along the reference's axis."""
         assert self.reference
         runs = np.flatnonzero(self.index.tids >= 0)
         origins = self.reference.origins[self.contig_of[self.index.tids[runs]]]
@@ -71,7 +71,7 @@ class PreparedBam:
         return np.maximum.accumulate(self.placed_runs[2])
 
     def offset_ranges(self, regions: Sequence[Region]) -> list[tuple[int, int]]:
-        """Virtual offsets that hold each primary record over the regions once, and some other records."""
+        """Virtual offsets that hold each placed record over the regions once, and some other records."""
         assert self.reference
         if not regions:
             return []
@@ -212,7 +212,8 @@ def open_prepared(
     file: InputFile, sample: str, reference: Reference | None, index_path: Path, copy_path: Path
 ) -> PreparedBam:
     path = copy_path if copy_path.exists() else file.path
-    return PreparedBam(file.name, sample, path, *BamIndex.load(index_path), reference)
+    with np.load(index_path) as saved:
+        return PreparedBam(file.name, sample, path, BamIndex.load(index_path), saved["contig_of"], reference)
 
 
 def job_reference(job: Job[Parameters]) -> Reference | None:

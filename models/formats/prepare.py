@@ -8,6 +8,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -18,17 +19,19 @@ from models.analysis import Parameters
 from models.errors import InputError
 from models.formats.agreement import check_bases, check_contigs
 from models.formats.alignments import fate, no_reads, open_alignments, quiet_htslib, read_records, unaligned
-from models.formats.bam_index import BamIndex, index_bam
+from models.formats.bam_index import BamIndex
 from models.formats.contigs import match_contigs
 from models.formats.cram import decode_cram
 from models.formats.detect import InputFile, damaged
 from models.formats.folders import BUNDLES, list_members
+from models.formats.indexing import cut_into_pieces, index_piece
 from models.formats.inputs import alignment_files, job_reference, prepared_paths
 from models.formats.reference import MAX_FASTA_BYTES, Reference, build_reference
 from models.formats.roles import REFERENCE
 from models.job import Job
 
 _BYTES_PER_SHARD = 500 << 20
+_BYTES_PER_PIECE = 200 << 20
 SORT_MEMORY = "400M"
 _COMPARED_RUNS = 60
 _COMPARED_PER_RUN = 3
@@ -40,6 +43,39 @@ def prepare_reference(job: Job[Parameters]) -> None:
         raise InputError(
             f"{fasta.name} holds more than {MAX_FASTA_BYTES // 10**9} GB; give a smaller reference."
         )
+
+
+def plan_pieces(job: Job[Parameters]) -> list[list[int]]:
+    """For each piece of a large BAM: the file's number, and two virtual offsets. Others are indexed whole."""
+    return [
+        [number, *piece]
+        for number, (_, file) in enumerate(alignment_files(job))
+        if file.format == "bam" and file.path.stat().st_size > _BYTES_PER_PIECE
+        for piece in cut_into_pieces(file.path, file.name, _BYTES_PER_PIECE)
+    ]
+
+
+def index_sorted(job: Job[Parameters], shard: list[int]) -> None:
+    _index_shard(job, shard, need_order=True)
+
+
+def index_as_given(job: Job[Parameters], shard: list[int]) -> None:
+    _index_shard(job, shard, need_order=False)
+
+
+def _index_shard(job: Job[Parameters], shard: list[int], need_order: bool) -> None:
+    number, first, last = shard
+    file, path = alignment_files(job)[number][1], prepared_paths(job.folder, number)[0]
+    if part := index_piece(file.path, file.name, (first, last), need_order):
+        part.save(path)
+    else:
+        path.touch()
+
+
+def _indexed_pieces(job: Job[Parameters], number: int) -> list[BamIndex | None]:
+    """None for a piece that is out of order."""
+    paths = (prepared_paths(folder, number)[0] for folder in job.shard_folders("index"))
+    return [BamIndex.load(path) if path.stat().st_size else None for path in paths if path.exists()]
 
 
 def plan_files(job: Job[Parameters]) -> list[list[int]]:
@@ -73,7 +109,7 @@ def _prepare_files(job: Job[Parameters], numbers: list[int], need_order: bool) -
         file = files[number][1]
         index_path, copy_path = prepared_paths(job.folder, number)
         if file.format not in BUNDLES:
-            prepare_file(file, reference, index_path, copy_path, need_order)
+            prepare_file(file, reference, index_path, copy_path, need_order, _indexed_pieces(job, number))
             continue
         with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
             joined = _join_members(file, Path(scratch))
@@ -105,29 +141,48 @@ def _join_members(bundle: InputFile, scratch: Path) -> InputFile:
 
 
 def prepare_file(
-    file: InputFile, reference: Reference | None, index_path: Path, copy_path: Path, need_order: bool
+    file: InputFile,
+    reference: Reference | None,
+    index_path: Path,
+    copy_path: Path,
+    need_order: bool,
+    indexed_pieces: Sequence[BamIndex | None] = (),
 ) -> None:
-    with open_alignments(file.path, file.name) as alignments:
-        header = alignments.references
-        seekable = alignments.is_bam and alignments.compression == "BGZF"
     path = file.path
-    index = index_bam(path, file.name, need_order) if seekable else None
+    index = _whole_index(path, file.name, need_order, indexed_pieces)
     if index is None:
         path = copy_path
         _rewrite(file, reference, path, need_order)
-        index = index_bam(path, file.name, need_order)
+        index = _whole_index(path, file.name, need_order)
         assert index is not None
-    placed = index.tids >= 0
-    if not placed.any():
+    if not index.bases.any():
         raise unaligned(file.name) if index.fates.any() else no_reads(file.name)
-    contig_of = match_contigs(header, reference.names) if reference else list(range(len(header)))
+    with open_alignments(path, file.name) as alignments:
+        header = alignments.references
+    contig_of = np.array(
+        match_contigs(header, reference.names) if reference else range(len(header)), np.int64
+    )
     if reference:
-        ends = np.zeros(len(header), np.int64)
+        # A reference may be cut down to what the primary records need.
+        lengths = np.append(reference.lengths, 0)[contig_of[index.tids]]
+        index = replace(index, tids=np.where((index.bases == 0) & (index.ends > lengths), -1, index.tids))
+        placed, ends = index.tids >= 0, np.zeros(len(header), np.int64)
         np.maximum.at(ends, index.tids[placed], index.ends[placed])
         reach = dict(zip(np.flatnonzero(ends).tolist(), ends[ends > 0].tolist(), strict=True))
-        check_contigs(file.name, header, contig_of, reach, reference)
-        check_bases(file.name, _spread_records(path, file.name, index), contig_of, reference)
-    index.save(index_path, np.array(contig_of, np.int64))
+        check_contigs(file.name, header, contig_of.tolist(), reach, reference)
+        check_bases(file.name, _spread_records(path, file.name, index), contig_of.tolist(), reference)
+    index.save(index_path, contig_of=contig_of)
+
+
+def _whole_index(
+    path: Path, name: str, need_order: bool, pieces: Sequence[BamIndex | None] = ()
+) -> BamIndex | None:
+    """None if the file must be rewritten."""
+    pieces = pieces or [index_piece(path, name, piece, need_order) for piece in cut_into_pieces(path, name)]
+    if not pieces or not all(pieces):
+        return None
+    index = BamIndex.join(list(filter(None, pieces)))
+    return index if index.runs_are_sorted or not need_order else None
 
 
 def _rewrite(file: InputFile, reference: Reference | None, path: Path, need_order: bool) -> None:
@@ -165,7 +220,7 @@ def _samtools() -> Iterator[None]:
 
 def _spread_records(path: Path, name: str, index: BamIndex) -> Iterator[pysam.AlignedSegment]:
     """A few primary records from runs all through the file."""
-    runs = np.flatnonzero(index.tids >= 0)
+    runs = np.flatnonzero(index.bases)
     with open_alignments(path, name) as bam:
         for run in runs[:: 1 + len(runs) // _COMPARED_RUNS]:
             bam.seek(index.offsets[run])

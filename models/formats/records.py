@@ -1,14 +1,18 @@
 """BAM records as raw bytes, a batch at a time. This is much faster than pysam's record objects."""
 
 import os
+import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import deflate
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from models.errors import InputError
 from models.formats.detect import damaged
 from models.jit import kernel
 
@@ -29,20 +33,35 @@ CORE = np.dtype(
         ("mate", "V12"),
     ]
 )
+NO_QUALITY = 255
+# The header of a block that follows one with data, whose size stands just before.
+_BGZF_HEADER = re.compile(rb"(?<=.{4})(?<!\0{4})\x1f\x8b\x08\x04.{6}\x06\x00BC\x02\x00", re.DOTALL)
 _BGZF_HEADER_BYTES = 18
+_SEARCHED_BYTES = 1 << 20
 _CORE_BYTES = CORE.itemsize
 
 
+class _Piece(NamedTuple):
+    """Part of an inflated block, and the virtual offset of its first byte."""
+
+    offset: int
+    data: memoryview
+
+
 class Records(NamedTuple):
-    """Record `i` is `data[starts[i]:ends[i]]`, from its `core` fields to the end of its tags."""
+    """Record `i` is `data[starts[i]:ends[i]]`, from its `core` fields to the end of its tags.
+
+    `offsets` are the records' virtual offsets in their file.
+    """
 
     data: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
     core: np.ndarray
+    offsets: np.ndarray
 
     def select(self, chosen: np.ndarray | slice) -> "Records":
-        return Records(self.data, self.starts[chosen], self.ends[chosen], self.core[chosen])
+        return Records(self.data, *(field[chosen] for field in self[1:]))
 
     @property
     def cigar_starts(self) -> np.ndarray:
@@ -59,6 +78,10 @@ class Records(NamedTuple):
     @property
     def tag_starts(self) -> np.ndarray:
         return self.quality_starts + self.core["length"]
+
+    @property
+    def has_qualities(self) -> np.ndarray:
+        return self.data.take(self.quality_starts, mode="clip") != NO_QUALITY
 
     def names(self) -> list[str]:
         return split_names(self.packed_names())
@@ -86,6 +109,7 @@ def join_records(parts: Sequence[Records]) -> Records:
         np.concatenate([part.starts + shift for part, shift in zip(parts, shifts, strict=False)]),
         np.concatenate([part.ends + shift for part, shift in zip(parts, shifts, strict=False)]),
         np.concatenate([part.core for part in parts]),
+        np.concatenate([part.offsets for part in parts]),
     )
 
 
@@ -93,61 +117,85 @@ def read_records(
     path: Path, name: str, offset_ranges: Iterable[tuple[int, int]], batch_bytes: int = BATCH_BYTES
 ) -> Iterator[Records]:
     """The records in half-open ranges of virtual offsets, which start and end at records' borders."""
-    pieces: list[bytes | bytearray] = []
+    pieces: list[_Piece] = []
     wanted_bytes = batch_bytes
     for piece in _inflate(path, name, offset_ranges):
         pieces.append(piece)
-        wanted_bytes -= len(piece)
+        wanted_bytes -= len(piece.data)
         if wanted_bytes <= 0:
-            records, rest = _split(pieces, name)
-            pieces, wanted_bytes = [rest], max(batch_bytes, len(rest))
+            records, pieces = _split(pieces, name)
+            wanted_bytes = max(batch_bytes, sum(len(piece.data) for piece in pieces))
             yield records
-    records, rest = _split(pieces, name)
-    if rest:
+    records, pieces = _split(pieces, name)
+    if any(piece.data for piece in pieces):
         raise damaged(name)
     yield records
 
 
-def _split(pieces: Sequence[bytes | bytearray], name: str) -> tuple[Records, bytes]:
-    data = np.frombuffer(bytearray().join(pieces), np.uint8)
+def find_border(path: Path, name: str, near_byte: int) -> int | None:
+    """The virtual offset of a record soon after that byte of the file, if one shows without an index.
+
+    htslib starts a new block rather than split a record. So this looks for a block that whole records fill
+    exactly. Whoever reads up to the border proves it, since `read_records` refuses to end within a record.
+    """
+    with path.open("rb") as stream:
+        searched = os.pread(stream.fileno(), _SEARCHED_BYTES, near_byte)
+    for header in _BGZF_HEADER.finditer(searched):
+        offset = near_byte + header.start() << 16
+        with suppress(InputError):
+            records, rest = _split([_Piece(offset, _inflate_block(path, name, offset >> 16)[0])], name)
+            if len(records.core) and not rest and not records.data[records.cigar_starts - 1].any():
+                return offset
+    return None
+
+
+def _split(pieces: Sequence[_Piece], name: str) -> tuple[Records, list[_Piece]]:
+    """The whole records, and the pieces of the one that follows them."""
+    data = np.frombuffer(bytearray().join(piece.data for piece in pieces), np.uint8)
     borders, sound = _record_borders(data)
+    piece_starts = np.cumsum([0, *(len(piece.data) for piece in pieces)])
+    # Like htslib, a border between blocks counts to the first that follows it, even an empty one.
+    held_by = np.minimum(piece_starts.searchsorted(borders), piece_starts.searchsorted(borders, "right") - 1)
+    within = borders - piece_starts[held_by]
+    offsets = np.array([piece.offset for piece in pieces], np.int64)[held_by[:-1]] + within[:-1]
     starts = borders[:-1] + 4
-    records = Records(
-        data, starts, borders[1:], data[starts[:, None] + np.arange(_CORE_BYTES)].view(CORE).ravel()
-    )
+    core = sliding_window_view(data, min(_CORE_BYTES, len(data)))[starts].ravel().view(CORE)
+    records = Records(data, starts, borders[1:], core, offsets)
     if not sound or np.any(
-        (records.tag_starts > records.ends)
-        | (records.core["length"] < 0)
-        | (records.core["name_length"] == 0)
+        (records.tag_starts > records.ends) | (core["length"] < 0) | (core["name_length"] == 0)
     ):
         raise damaged(name)
-    return records, data[borders[-1] :].tobytes()
+    rest, skip = list(pieces[held_by[-1] :]), int(within[-1])
+    if rest:
+        rest[0] = _Piece(rest[0].offset + skip, rest[0].data[skip:])
+    return records, rest
 
 
-def _inflate(path: Path, name: str, offset_ranges: Iterable[tuple[int, int]]) -> Iterator[bytearray]:
-    inflated_at, block, block_bytes = -1, bytearray(), 0
+def _inflate(path: Path, name: str, offset_ranges: Iterable[tuple[int, int]]) -> Iterator[_Piece]:
+    inflated_at, block, block_bytes = -1, memoryview(b""), 0
     for first, last in offset_ranges:
         at, skip = first >> 16, first & 0xFFFF
         while at << 16 | skip < last:
             if at != inflated_at:
                 inflated_at, (block, block_bytes) = at, _inflate_block(path, name, at)
-            yield block[skip : last & 0xFFFF if at == last >> 16 else None]
+            yield _Piece(at << 16 | skip, block[skip : last & 0xFFFF if at == last >> 16 else None])
             at, skip = at + block_bytes, 0
 
 
-def _inflate_block(path: Path, name: str, at: int) -> tuple[bytearray, int]:
+def _inflate_block(path: Path, name: str, at: int) -> tuple[memoryview, int]:
     # The file is open only for the moment, because a sample may have more files than a process can hold open.
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        with path.open("rb", buffering=0) as stream:
-            header = os.pread(stream.fileno(), _BGZF_HEADER_BYTES, at)
-            block_bytes = struct.unpack_from("<H", header, 16)[0] + 1
-            block = os.pread(stream.fileno(), block_bytes, at)
+        block_bytes = struct.unpack_from("<H", os.pread(descriptor, _BGZF_HEADER_BYTES, at), 16)[0] + 1
+        block = os.pread(descriptor, block_bytes, at)
         (size,) = struct.unpack_from("<I", block, block_bytes - 4)
         if size > 1 << 16:
             raise damaged(name)
-        return deflate.gzip_decompress(block) if size else bytearray(), block_bytes
+        return memoryview(deflate.gzip_decompress(block) if size else b""), block_bytes
     except (struct.error, deflate.DeflateError, ValueError) as error:
         raise damaged(name) from error
+    finally:
+        os.close(descriptor)
 
 
 @kernel()

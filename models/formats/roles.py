@@ -10,15 +10,18 @@ REFERENCE = Role("reference", ("fasta",), "The FASTA that the reads were aligned
 
 REFERENCE_STAGE = Stage("reference", "models.formats.prepare:prepare_reference")
 _PLAN_FILES = "models.formats.prepare:plan_files"
+_PLAN_PIECES = "models.formats.prepare:plan_pieces"
 _RECORDS = Stage("records", "models.formats.records_report:report_records")
 
 STAGES_BY_POSITION = (
     REFERENCE_STAGE,
+    Stage("index", "models.formats.prepare:index_sorted", _PLAN_PIECES),
     Stage("alignments", "models.formats.prepare:prepare_sorted", _PLAN_FILES),
     _RECORDS,
 )
 STAGES_BY_READ = (
     REFERENCE_STAGE,
+    Stage("index", "models.formats.prepare:index_as_given", _PLAN_PIECES),
     Stage("alignments", "models.formats.prepare:prepare_as_given", _PLAN_FILES),
     _RECORDS,
 )

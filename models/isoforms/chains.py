@@ -6,11 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from models.formats.extents import measure_extents
 from models.formats.inputs import Inputs, PreparedBam, Region, on_axis
 from models.formats.records import Records
 from models.isoforms.junctions import Junctions
 from models.isoforms.transcripts import MIN_INTRON, Chain, Intron
-from models.pileup.columns import REVERSE_FLAG, measure_extents
+from models.pileup.columns import REVERSE_FLAG
 from models.pileup.stream import merge_records
 
 # An outer exon this short, beyond an untrusted intron, is a chance hit of a tail or an adapter.

@@ -5,8 +5,10 @@ import json
 import numpy as np
 import polars as pl
 
+from models.formats.extents import measure_extents
 from models.formats.inputs import RegionShard, alignment_files, job_reference, open_inputs
 from models.formats.modification_declarations import MODIFICATIONS
+from models.formats.records import NO_QUALITY
 from models.modifications.tags import BIN_BORDERS, CallCounter
 from models.molecules.design import TAGS_FILE
 from models.molecules.gather import DORADO, SPANS, MoleculeJob, gather
@@ -14,7 +16,7 @@ from models.molecules.kind import MODIFICATIONS as SITE_LIST
 from models.molecules.kind import MODIFIED_SITES
 from models.molecules.sources import DORADO_PREFIX, read_modified_sites
 from models.molecules.spill import rebatched
-from models.pileup.columns import CALLS, NO_QUALITY, REVERSE_FLAG, measure_extents
+from models.pileup.columns import CALLS, REVERSE_FLAG
 from models.pileup.sites import find_keys, site_keys
 from models.pileup.stream import Batch, Pileup
 from models.sites.placing import ContigFinder

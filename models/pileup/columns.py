@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from models.formats.extents import ALIGNED, DELETED, INTRON, QUERY_ONLY
 from models.formats.records import Records
 from models.jit import kernel
 
@@ -16,7 +17,6 @@ CALLS = 6
 PAGE_BITS = 6
 PAGE_BASES = 1 << PAGE_BITS
 REVERSE_FLAG = 16
-NO_QUALITY = 255
 
 _SAME_AS_REFERENCE = 6
 _FROM_NIBBLE = np.array(
@@ -26,8 +26,6 @@ _FROM_NIBBLE = np.array(
     ],
     np.uint8,
 )
-# Sets of CIGAR operations as bit masks, in the order MIDNSHP=X.
-_ALIGNED, _QUERY_ONLY, _DELETED, _INTRON = 0b110000001, 0b10010, 0b100, 0b1000
 
 
 class Columns(NamedTuple):
@@ -50,22 +48,6 @@ class Columns(NamedTuple):
 
     def reads_of(self, visits: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.visit_borders, visits, "right") - 1
-
-
-class Extents(NamedTuple):
-    """Per record: where it ends on the reference, its columns, and the query bases its CIGAR accounts for."""
-
-    end: np.ndarray
-    columns: np.ndarray
-    query_length: np.ndarray
-    exon_record: np.ndarray
-    exon_start: np.ndarray
-    exon_end: np.ndarray
-
-
-def measure_extents(records: Records) -> Extents:
-    operations, start = records.core["operations"].astype(np.int64), records.core["start"].astype(np.int64)
-    return Extents(*_measure_extents(records.data, records.cigar_starts, operations, start))
 
 
 def unfold(
@@ -103,38 +85,6 @@ def unfold(
 
 
 @kernel()
-def _measure_extents(
-    data: np.ndarray, cigar_starts: np.ndarray, operations: np.ndarray, start: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    records = len(start)
-    end, columns, query_length = np.empty_like(start), np.empty_like(start), np.empty_like(start)
-    exons = np.empty((3, records + operations.sum()), np.int64)
-    exon = 0
-    for record in range(records):
-        position = exon_start = start[record]
-        skipped = query = 0
-        for word in data[cigar_starts[record] : cigar_starts[record] + 4 * operations[record]].view(
-            np.uint32
-        ):
-            operation, length = word & 15, word >> 4
-            query += length * ((_ALIGNED | _QUERY_ONLY) >> operation & 1)
-            position += length * ((_ALIGNED | _DELETED) >> operation & 1)
-            if _INTRON >> operation & 1:
-                exons[0, exon], exons[1, exon], exons[2, exon] = record, exon_start, position
-                exon += 1
-                skipped += length
-                position = exon_start = position + length
-        exons[0, exon], exons[1, exon], exons[2, exon] = record, exon_start, position
-        exon += 1
-        end[record], columns[record], query_length[record] = (
-            position,
-            position - start[record] - skipped,
-            query,
-        )
-    return end, columns, query_length, exons[0, :exon], exons[1, :exon], exons[2, :exon]
-
-
-@kernel()
 def _unfold(
     data: np.ndarray,
     cigar_starts: np.ndarray,
@@ -168,8 +118,8 @@ def _unfold(
         exon += 1
         for word in data[cigar_starts[read] : packed].view(np.uint32):
             operation, count = word & 15, word >> 4
-            if (_ALIGNED | _DELETED) >> operation & 1:
-                aligned = _ALIGNED >> operation & 1
+            if (ALIGNED | DELETED) >> operation & 1:
+                aligned = ALIGNED >> operation & 1
                 for _ in range(count):
                     base, site = row_bases[unsigned(row)], row_sites[unsigned(row)]
                     if aligned and bases[unsigned(at)] == _SAME_AS_REFERENCE:
@@ -180,11 +130,11 @@ def _unfold(
                     visit_column[unsigned(visit)], visit_site[unsigned(visit)] = column, site
                     visit += site >= 0
                     row, column, at = row + 1, column + step, at + step * aligned
-            elif _QUERY_ONLY >> operation & 1:
+            elif QUERY_ONLY >> operation & 1:
                 for _ in range(count):
                     bases[unsigned(at)] = min(bases[unsigned(at)], N)
                     at += step
-            elif _INTRON >> operation & 1:
+            elif INTRON >> operation & 1:
                 row = exon_rows[exon]
                 exon += 1
         out.visit_borders[read], out.visit_borders[read + 1] = first_visit, visit

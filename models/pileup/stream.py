@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from models.formats.alignments import SKIPPED_FLAGS
+from models.formats.alignments import SKIPPED_FLAGS, SUPPLEMENTARY
+from models.formats.extents import measure_extents
 from models.formats.inputs import PreparedBam, Region
 from models.formats.records import BATCH_BYTES, Records, join_records, read_records
 from models.formats.reference import Reference
 from models.pileup.columns import (
-    NO_QUALITY,
     PAGE_BASES,
     PAGE_BITS,
     REVERSE_FLAG,
@@ -24,7 +24,6 @@ from models.pileup.columns import (
     G,
     N,
     T,
-    measure_extents,
     unfold,
 )
 from models.pileup.sites import FLANK, key_contig, key_reverse, site_keys
@@ -56,7 +55,7 @@ class Batch(NamedTuple):
 class Pileup:
     """The sites are the positions in `regions` whose reference base, on a read's strand, is one of `bases`.
 
-    `tally` counts the primary reads that start in the regions, as used or by why they are not.
+    `tally` counts the records that start in the regions, as used or by why they are not.
     `offset_ranges` narrows the reads to those parts of each file.
     """
 
@@ -68,6 +67,7 @@ class Pileup:
     need_qualities: bool = False
     tally: Counter[str] = field(default_factory=Counter)
     offset_ranges: Sequence[OffsetRanges] | None = None
+    with_supplementary: bool = False
 
     def __post_init__(self) -> None:
         contigs = np.array([self.reference.index_of[region.chrom] for region in self.regions], np.int64)
@@ -75,7 +75,8 @@ class Pileup:
         self._borders = site_keys(contigs[:, None], spans).ravel()
 
     def __iter__(self) -> Iterator[Batch]:
-        for records, frontier in merge_records(self.bams, self.regions, self.offset_ranges):
+        skipped_flags = SKIPPED_FLAGS ^ SUPPLEMENTARY * self.with_supplementary
+        for records, frontier in merge_records(self.bams, self.regions, self.offset_ranges, skipped_flags):
             yield self._unfold(records, frontier)
 
     def _inside(self, keys: np.ndarray) -> np.ndarray:
@@ -83,7 +84,7 @@ class Pileup:
 
     def _unfold(self, records: Records, frontier: int) -> Batch:
         if self.need_qualities:
-            records = records.select(records.data[records.quality_starts] != NO_QUALITY)
+            records = records.select(records.has_qualities)
         core, extents = records.core, measure_extents(records)
         first, last = site_keys(core["contig"], core["start"]), site_keys(core["contig"], extents.end)
         owned = self._inside(first)
@@ -91,7 +92,7 @@ class Pileup:
             np.searchsorted(self._borders, first, "right") < np.searchsorted(self._borders, last)
         )
         # A CIGAR too long for its field is stored in a tag, and reads here as having no aligned base.
-        aligned = (extents.columns > 0) & (extents.query_length == core["length"])
+        aligned = extents.columns > 0
         confident = core["mapping_quality"] >= self.min_mapping_quality
         self.tally["used"] += int(np.sum(owned & aligned & confident))
         self.tally["low_mapping_quality"] += int(np.sum(owned & aligned & ~confident))
@@ -146,13 +147,16 @@ def merge_records(
     bams: Sequence[PreparedBam],
     regions: Sequence[Region],
     offset_ranges: Sequence[OffsetRanges] | None = None,
+    skipped_flags: int = SKIPPED_FLAGS,
 ) -> Iterator[tuple[Records, int]]:
-    """Primary records in and near the regions, with the key below which no later record starts.
+    """Aligned records in and near the regions, with the key below which no later record starts.
 
     Their `contig` counts the reference's contigs. The file that lags is always read next.
     """
     by_file = zip(bams, offset_ranges or [bam.offset_ranges(regions) for bam in bams], strict=True)
-    streams = [_primary_records(bam, ranges, BATCH_BYTES // len(bams)) for bam, ranges in by_file]
+    streams = [
+        _aligned_records(bam, ranges, BATCH_BYTES // len(bams), skipped_flags) for bam, ranges in by_file
+    ]
     lagging = [(0, index) for index in range(len(streams))]
     while lagging:
         parts: list[Records] = []
@@ -168,18 +172,21 @@ def merge_records(
             yield join_records(parts), lagging[0][0] if lagging else END_OF_READS
 
 
-def _primary_records(bam: PreparedBam, ranges: OffsetRanges, batch_bytes: int) -> Iterator[Records]:
+def _aligned_records(
+    bam: PreparedBam, ranges: OffsetRanges, batch_bytes: int, skipped_flags: int
+) -> Iterator[Records]:
     for records in read_records(bam.path, bam.name, ranges, batch_bytes):
         core = records.core
-        primary = records.select(
-            (core["flag"] & SKIPPED_FLAGS == 0)
+        aligned = records.select(
+            (core["flag"] & skipped_flags == 0)
             & (core["contig"] >= 0)
+            & (core["start"] >= 0)
             & (core["length"] > 0)
             & (core["operations"] > 0)
         )
-        if len(primary.core):
-            primary.core["contig"] = bam.contig_of[primary.core["contig"]]
-            yield primary
+        if len(aligned.core):
+            aligned.core["contig"] = bam.contig_of[aligned.core["contig"]]
+            yield aligned
 
 
 def _pages_under(core: np.ndarray, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,10 @@
 import gzip
 import json
 import shutil
+import struct
+import zlib
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pysam
@@ -139,19 +142,21 @@ def test_shards_cover_each_spanned_position_once_with_all_its_reads(seed, prepar
         rng, {f"c{n}": rng.choice([300, 300, 20_000]) for n in range(rng.integers(1, 30))}
     )
     paths, depths = [], {name: np.zeros(len(sequence), int) for name, sequence in contigs.items()}
+    spanned = {name: depth > 0 for name, depth in depths.items()}
     for part in range(2):
         header = header_for({name: contigs[name] for name in rng.permutation(list(contigs))})
         reads = random_reads(rng, header, contigs, 400, prefix=f"part{part}-")
         paths.append(write_reads(tmp_path / f"{part}.bam", header, by_position(reads)))
         for read in reads:
             depths[read.reference_name][read.reference_start : read.reference_end] += not read.flag & 0x900
+            spanned[read.reference_name][read.reference_start : read.reference_end] |= not read.flag & 0x100
     inputs = prepare(paths, write_fasta(tmp_path / "ref.fa", contigs))
 
     shards = inputs.region_shards(bases_per_shard=8000, span_per_shard=30_000)
     assert len(shards) >= 6
     for shard in shards:
         regions = inputs.regions(shard)
-        assert all(depths[chrom][start:end].all() for chrom, start, end in regions)
+        assert all(spanned[chrom][start:end].all() for chrom, start, end in regions)
         for chrom, read in inputs.fetch("0", regions):
             shared = [
                 slice(max(start, read.reference_start), min(end, read.reference_end))
@@ -162,6 +167,47 @@ def test_shards_cover_each_spanned_position_once_with_all_its_reads(seed, prepar
             for part in shared:
                 depths[chrom][part] -= 1
     assert not any(depth.any() for depth in depths.values())
+
+
+def reblocked(path, cuts):
+    """The same BAM in blocks that end at these bytes of its content. A repeated cut gives an empty block."""
+    content, packed = gzip.decompress(path.read_bytes()), b""
+    for start, end in pairwise([0, *cuts, len(content), len(content)]):
+        body = zlib.compress(content[start:end], wbits=31)[10:]
+        packed += bytes.fromhex("1f8b08040000000000ff060042430200") + struct.pack("<H", len(body) + 17) + body
+    path.write_bytes(packed)
+    return path
+
+
+@pytest.mark.parametrize("stages", [STAGES_BY_POSITION, STAGES_BY_READ])
+@pytest.mark.parametrize("layout", ["at records", "with empty blocks", "anywhere", "halves swapped"])
+def test_a_large_file_is_indexed_in_pieces(layout, stages, fasta, tmp_path, monkeypatch):
+    monkeypatch.setattr("models.formats.prepare._BYTES_PER_PIECE", 2000)
+    reads = by_position(READS)
+    reads = reads[300:] + reads[:300] if layout == "halves swapped" else reads
+    path = write_reads(tmp_path / "reads.bam", HEADER, reads)
+    content = gzip.decompress(path.read_bytes())
+    borders = [content.index(read.query_name.encode() + b"\0") - 36 for read in reads[::50]]
+    cuts = {"anywhere": range(777, len(content), 5000), "with empty blocks": sorted(borders + borders[::2])}
+    request = request_for(
+        {"alignments": reblocked(path, cuts.get(layout, borders)), "reference": fasta}, stages
+    )
+    job = run_stages(request, tmp_path / "job")
+    inputs = open_inputs(job)
+    assert len(job.shard_folders("index")) >= (1 if layout == "anywhere" else 4)
+    assert inputs.tally("reads")["records"] == len(READS)
+    names = [read.query_name for shard in inputs.read_shards(3000) for _, _, read in inputs.records(shard)]
+    assert sorted(names) == sorted(read.query_name for read in READS)
+    if stages is STAGES_BY_POSITION:
+        assert fetched(inputs) == EXPECTED
+        assert (inputs.files[0].path == path) == (layout != "halves swapped")
+
+
+def test_only_primary_records_need_their_contig_in_the_reference(prepare, tmp_path):
+    reads = [read for read in READS if read.reference_name == "chr1" or read.flag & 0x900]
+    path = write_reads(tmp_path / "reads.bam", HEADER, by_position(reads))
+    inputs = prepare(path, write_fasta(tmp_path / "chr1.fa", {"chr1": CONTIGS["chr1"]}))
+    assert fetched(inputs) == [read for read in EXPECTED if read[1] == "chr1"]
 
 
 def test_a_single_position_can_be_fetched(bam, fasta, prepare):

@@ -36,9 +36,11 @@ def test_minus_strand_counts_without_qualities_match_the_authors(run, data, psmb
         rows["a_reads", "c_reads", "g_reads", "u_reads"].rows()
         == rows[[f"{base}.count" for base in "ACGT"]].rows()
     )
-    # The authors also count the control's three supplementary records.
-    left_out = rows["C.count.ctrl"] + rows["T.count.ctrl"] - rows["control_depth"]
-    assert left_out.is_between(0, 3).all() and (left_out == 0).sum() >= 12
+    # Three of the control's records are supplementary.
+    assert rows["control_depth"].to_list() == (rows["C.count.ctrl"] + rows["T.count.ctrl"]).to_list()
+    assert (rows["control_mismatch"] * rows["control_depth"]).round().to_list() == rows[
+        "C.count.ctrl"
+    ].to_list()
     assert sites.filter("called")["position", "context"].rows() == [(35603333, "GUUCG")]
 
 

@@ -46,6 +46,7 @@ def count(job: Job[DetectParameters], shard: RegionShard) -> None:
             inputs.regions(shard),
             (T,),
             params.min_mapping_quality,
+            with_supplementary=True,  # other bases of a read, and often another molecule
         )
         least = params.min_depth if sample.role == "sample" else 1
         sites = count_bases(pileup, least, params.min_base_quality)

@@ -1,0 +1,69 @@
+"""What the CIGARs of a batch of records cover."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from models.formats.records import Records
+from models.jit import kernel
+
+# Sets of CIGAR operations as bit masks, in the order MIDNSHP=X.
+ALIGNED, QUERY_ONLY, DELETED, INTRON, _SOFT_CLIP = 0b110000001, 0b10010, 0b100, 0b1000, 0b10000
+
+
+class Extents(NamedTuple):
+    """Per record: where it ends on the reference, the reference bases of its exons, the query bases that its
+    CIGAR accounts for, and those of them that are clipped. Then each exon.
+    """
+
+    end: np.ndarray
+    columns: np.ndarray
+    query_length: np.ndarray
+    clipped: np.ndarray
+    exon_record: np.ndarray
+    exon_start: np.ndarray
+    exon_end: np.ndarray
+
+
+def measure_extents(records: Records) -> Extents:
+    operations, start = records.core["operations"].astype(np.int64), records.core["start"].astype(np.int64)
+    by_record, exons = (
+        np.empty((4, len(start)), np.int64),
+        np.empty((len(start) + operations.sum(), 3), np.int64),
+    )
+    exon_count = _measure(records.data, records.cigar_starts, operations, start, by_record, exons)
+    return Extents(*by_record, *exons[:exon_count].T)
+
+
+@kernel()
+def _measure(
+    data: np.ndarray,
+    cigar_starts: np.ndarray,
+    operations: np.ndarray,
+    start: np.ndarray,
+    by_record: np.ndarray,
+    exons: np.ndarray,
+) -> int:
+    exon = 0
+    for record in range(len(start)):
+        position = exon_start = start[record]
+        skipped = query = clipped = 0
+        for word in data[cigar_starts[record] : cigar_starts[record] + 4 * operations[record]].view(
+            np.uint32
+        ):
+            operation, length = word & 15, word >> 4
+            query += length * ((ALIGNED | QUERY_ONLY) >> operation & 1)
+            position += length * ((ALIGNED | DELETED) >> operation & 1)
+            if (INTRON | _SOFT_CLIP) >> operation & 1:
+                if _SOFT_CLIP >> operation & 1:
+                    clipped += length
+                    continue
+                exons[exon, 0], exons[exon, 1], exons[exon, 2] = record, exon_start, position
+                exon += 1
+                skipped += length
+                position = exon_start = position + length
+        exons[exon, 0], exons[exon, 1], exons[exon, 2] = record, exon_start, position
+        exon += 1
+        by_record[0, record], by_record[1, record] = position, position - start[record] - skipped
+        by_record[2, record], by_record[3, record] = query, clipped
+    return exon
