@@ -9,7 +9,7 @@ from pathlib import Path
 from epipore.errors import EpiporeError
 from models.catalog import DECLARATIONS
 from models.errors import InputError
-from models.process import exit_with_parent, spare_collections
+from models.process import exit_with_parent, tune_memory
 
 # Work is spread over processes, and results must not depend on a library's thread count.
 _THREAD_COUNTS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMBA_NUM", "POLARS_MAX")
@@ -21,7 +21,7 @@ def main() -> None:
     """Exits with 1 for bad input or a failed analysis, and with 2 for misuse."""
     arguments = _parser().parse_args()
     os.environ.update(_ENVIRONMENT)
-    spare_collections()
+    tune_memory()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # unwinds, so scratch files go
     try:
         if arguments.parent:

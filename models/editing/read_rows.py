@@ -1,7 +1,7 @@
 """The table `reads`.
 
 Which sites are called is known only after the pass. So the pass leaves a note of each read at each site, a
-few bytes long, and the rows come from those notes without reading the alignments again.
+byte or two long, and the rows come from those notes without reading the alignments again.
 """
 
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ import polars as pl
 
 from models.formats.records import split_names
 from models.formats.reference import Reference
+from models.jit import kernel
 from models.job import Job
 from models.pileup.sites import SiteCounts, find_keys
 from models.pileup.store import place_columns
@@ -20,25 +21,49 @@ from models.pileup.stream import Batch
 
 _BASES = pl.Series(["A", "C", "G", "U", "N", "deletion"])
 _ROWS_PER_WRITE = 200_000
+_CALL_BITS = 3
 
 
 class _Notes(NamedTuple):
+    """Visits come in runs over successive sites. A visit's code holds its class above its call."""
+
     keys: np.ndarray
     names: np.ndarray
     visit_borders: np.ndarray
-    visit_site: np.ndarray
-    calls: np.ndarray
-    classes: np.ndarray
+    run_visits: np.ndarray
+    run_sites: np.ndarray
+    codes: np.ndarray
+
+    def visits_to(self, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each visit to one of these sorted sites, and which it is."""
+        lengths = np.diff(self.run_visits, append=len(self.codes))
+        first, last = sites.searchsorted([self.run_sites, self.run_sites + lengths])
+        counts = last - first
+        which = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        return np.repeat(self.run_visits - self.run_sites, counts) + sites[which], which
 
 
 def note_reads(stream: BinaryIO, batch: Batch, classes: np.ndarray) -> None:
     columns = batch.columns
-    visit_site = columns.visit_site.astype(np.min_scalar_type(len(batch.keys)))
-    calls = columns.call.take(columns.visit_column)
-    for array in _Notes(
-        batch.keys, batch.records.packed_names(), columns.visit_borders, visit_site, calls, classes
-    ):
+    codes = np.empty(len(classes), np.min_scalar_type(int(classes.max(initial=0)) << _CALL_BITS))
+    run_visits = _condense(columns.visit_site, columns.visit_column, columns.call, classes, codes)
+    names, run_sites = batch.records.packed_names(), columns.visit_site[run_visits]
+    for array in _Notes(batch.keys, names, columns.visit_borders, run_visits, run_sites, codes):
         np.save(stream, array)
+
+
+@kernel()
+def _condense(
+    sites: np.ndarray, columns: np.ndarray, call: np.ndarray, classes: np.ndarray, codes: np.ndarray
+) -> np.ndarray:
+    run_visits, runs, following = np.empty(len(sites), np.int32), 0, -1
+    for visit in range(len(sites)):
+        codes[visit] = classes[visit] << _CALL_BITS | call[np.uint32(columns[visit])]
+        if sites[visit] != following:
+            run_visits[runs] = visit
+            runs += 1
+        following = sites[visit] + 1
+    return run_visits[:runs]
 
 
 def write_read_rows(
@@ -54,15 +79,17 @@ def write_read_rows(
     pending: list[pl.DataFrame] = []
     for notes in _read_notes(notes_path):
         site_of = find_keys(sites.key, notes.keys)
-        if not np.any(site_of >= 0):
+        wanted = np.flatnonzero(site_of >= 0)
+        if not len(wanted):
             continue
-        visits = np.flatnonzero((site_of >= 0).take(notes.visit_site))
-        site, reads = site_of[notes.visit_site[visits]], notes.visit_borders.searchsorted(visits, "right") - 1
+        visits, which = notes.visits_to(wanted)
+        site, reads = site_of[wanted[which]], notes.visit_borders.searchsorted(visits, "right") - 1
+        classes, calls = np.divmod(notes.codes[visits], 1 << _CALL_BITS)
         rows = places[site].with_columns(
             sample=pl.lit(sample),
             read_id=pl.Series(split_names(notes.names), dtype=pl.String).gather(reads),
-            base=_BASES.gather(notes.calls[visits]),
-            probability=rounded[site, notes.classes[visits]],
+            base=_BASES.gather(calls),
+            probability=rounded[site, classes],
         )
         pending.append(rows)
         if sum(map(len, pending)) >= _ROWS_PER_WRITE:

@@ -24,6 +24,12 @@ class Extents(NamedTuple):
     exon_start: np.ndarray
     exon_end: np.ndarray
 
+    def select(self, mask: np.ndarray) -> "Extents":
+        exons = mask[self.exon_record]
+        renumbered = (np.cumsum(mask) - 1)[self.exon_record[exons]]
+        by_record = (self.end[mask], self.columns[mask], self.query_length[mask], self.clipped[mask])
+        return Extents(*by_record, renumbered, self.exon_start[exons], self.exon_end[exons])
+
 
 def measure_extents(records: Records) -> Extents:
     operations, start = records.core["operations"].astype(np.int64), records.core["start"].astype(np.int64)

@@ -43,7 +43,7 @@ def count_bases(
 
 def count_substitutions(batch: Batch) -> np.ndarray:
     """[reference base, call] over the columns of the reads that the batch owns."""
-    return _count_substitutions(batch.columns, batch.owned)
+    return _count_substitutions(batch.columns, batch.owned).sum(axis=0).reshape(CALLS, CALLS)
 
 
 @kernel()
@@ -57,11 +57,12 @@ def _count_calls(columns: Columns, min_quality: int, counts: np.ndarray) -> None
 
 @kernel()
 def _count_substitutions(columns: Columns, owned: np.ndarray) -> np.ndarray:
-    pairs = np.zeros(CALLS * CALLS, np.int64)
+    # Neighbours count apart, so that no increment waits for the one before.
+    pairs = np.zeros((4, CALLS * CALLS), np.int64)
     for read in range(len(owned)):
         if owned[read]:
             first, last = columns.column_borders[read], columns.column_borders[read + 1]
             reference, call = columns.reference[first:last], columns.call[first:last]
             for column in range(len(call)):
-                pairs[np.uint32(reference[column] * CALLS + call[column])] += 1
-    return pairs.reshape(CALLS, CALLS)
+                pairs[column & 3, np.uint32(reference[column] * CALLS + call[column])] += 1
+    return pairs

@@ -99,13 +99,10 @@ class Pileup:
         self.tally["no_aligned_bases"] += int(np.sum(owned & ~aligned))
 
         kept = overlaps & aligned & confident
-        exons = kept[extents.exon_record]
-        exon_core, start, end = (
-            core[extents.exon_record[exons]],
-            extents.exon_start[exons],
-            extents.exon_end[exons],
+        records, extents = records.select(kept), extents.select(kept)
+        pages, exon_rows = _pages_under(
+            records.core[extents.exon_record], extents.exon_start, extents.exon_end
         )
-        pages, exon_rows = _pages_under(exon_core, start, end)
         page_keys, padded = self._page_bases(pages)
         row_bases = np.ascontiguousarray(padded[:, FLANK:-FLANK]).ravel()
 
@@ -119,8 +116,7 @@ class Pileup:
         context = sliding_window_view(padded, 2 * FLANK + 1, axis=1)[rows >> PAGE_BITS, rows % PAGE_BASES]
         context = np.where(key_reverse(keys)[:, None], context[:, ::-1], context)
 
-        records = records.select(kept)
-        columns = unfold(records, extents.columns[kept], exon_rows, row_bases, row_sites)
+        columns = unfold(records, extents, exon_rows, row_bases, row_sites)
         return Batch(records, owned[kept], columns, keys, context, frontier)
 
     def _page_bases(self, pages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
