@@ -26,7 +26,7 @@ from app.store.result_tables import result_tables
 from benchmarks.editing_inputs import Tile, lay_tiles
 from benchmarks.measure import DATA, report
 from models.catalog import load_kind
-from models.results import BATCH_ROWS, arrow_schema
+from models.parts import BATCH_ROWS, arrow_schema
 from tests.service.lab import Lab, lab_settings, runs_science, until
 
 READS = DATA / "editing/reads"

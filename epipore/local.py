@@ -29,8 +29,8 @@ def run_locally(
     out.mkdir(parents=True, exist_ok=True)
     # Scratch files can be as large as the input, and the system's temporary folder is often small.
     with tempfile.TemporaryDirectory(prefix=".epipore-", dir=out) as scratch:
-        result = _run_phases(request, Path(scratch).absolute(), processes, gpu_device)
-        _export(request, result, out, table_format)
+        result = _run_phases(request, Path(scratch).absolute(), processes, gpu_device, table_format)
+        _export(request, result, out)
 
 
 def _choose_device(kind: Kind, device: str) -> Device:
@@ -43,7 +43,9 @@ def _choose_device(kind: Kind, device: str) -> Device:
     return "cpu"
 
 
-def _run_phases(request: Request[Parameters], scratch: Path, processes: int, gpu_device: Device) -> Path:
+def _run_phases(
+    request: Request[Parameters], scratch: Path, processes: int, gpu_device: Device, table_format: str
+) -> Path:
     located = request.to_json(locate)
     finished: dict[str, list[str]] = {}
     shards: list[Any] = []
@@ -53,7 +55,15 @@ def _run_phases(request: Request[Parameters], scratch: Path, processes: int, gpu
             show_progress(phase.stage, index / len(all_phases))
             device = gpu_device if phase.gpu else "cpu"
             steps = [
-                Step(located, index, shard, str(scratch / f"{index}-{number}"), dict(finished), device)
+                Step(
+                    located,
+                    index,
+                    shard,
+                    str(scratch / f"{index}-{number}"),
+                    dict(finished),
+                    device,
+                    table_format,
+                )
                 for number, shard in enumerate(shards if phase.action == "shards" else [None])
             ]
             # A lone step is not worth a new process, and processes would fight over one GPU's memory.
@@ -82,21 +92,13 @@ def _pool(processes: int) -> Iterator[ProcessPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _export(request: Request[Parameters], result: Path, out: Path, table_format: str) -> None:
-    from models.formats.delimited import encode_delimited
-    from models.results import read_batches, read_result
+def _export(request: Request[Parameters], result: Path, out: Path) -> None:
+    from models.results import read_result
 
     files = result / "files"
-    for table in request.kind.tables:
-        record = result / "tables" / f"{table.name}.parquet"
-        if table_format == "parquet":
-            record.rename(files / record.name)
-            continue
-        with (files / f"{table.name}.{table_format}").open("wb") as stream:
-            stream.writelines(encode_delimited(table.column_names, read_batches(record), table_format))
     (files / "summary.json").write_text(json.dumps(read_result(result)["summary"], indent=2) + "\n")
 
-    outputs = sorted(files.iterdir())
+    outputs = sorted([*files.iterdir(), *(result / "tables").iterdir()])
     # An optional file of an earlier run would pass for part of this one.
     stale = [out / file.name for file in request.kind.files if not (files / file.name).exists()]
     inputs = _input_paths(request)

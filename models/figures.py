@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -32,12 +31,15 @@ Values = Iterable[Any]
 class Results:
     job: Job[Any]
     summary: Mapping[str, Any]
-    _paths: Mapping[str, Path]
 
     def table(self, name: str) -> "pl.LazyFrame":
         import polars as pl
 
-        return pl.scan_parquet(self._paths[name], glob=False)
+        from models.parts import arrow_schema
+
+        if parts := self.job.written_parts(name):
+            return pl.scan_parquet(parts, glob=False)
+        return pl.LazyFrame(arrow_schema(self.job.kind.table(name)).empty_table())
 
     def thinned(self, rows: "pl.LazyFrame", most: int = MAX_POINTS) -> "pl.DataFrame":
         """Evenly spaced rows, so that a figure of millions takes no more memory than one of thousands."""

@@ -27,6 +27,7 @@ class Job(Request[P]):
     folder: Path
     finished: Mapping[str, Sequence[Path]]
     device: Device
+    table_format: str = "parquet"  # of the assembled result
 
     def shard_folders(self, stage: str) -> Sequence[Path]:
         """The folders of an earlier stage, in the order of its plan."""
@@ -41,7 +42,7 @@ class Job(Request[P]):
 
         A column that is left out is empty, and so is NaN.
         """
-        from models.results import write_part
+        from models.parts import write_part
 
         folder = self.folder / TABLES_FOLDER / table
         folder.mkdir(parents=True, exist_ok=True)

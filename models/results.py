@@ -1,67 +1,27 @@
-"""The parts that stages write, and their assembly into one result folder.
+"""The assembly of what stages wrote into one result folder.
 
-A result folder holds `tables/NAME.parquet`, `files/NAME` and `result.json`.
+A result folder holds `tables/NAME.FORMAT`, `files/NAME` and `result.json`.
 """
 
 import json
 import os
 import platform
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
-
-from models.analysis import Parameters, Table
+from models.analysis import Parameters
 from models.figures import Results, draw_figures
 from models.job import FILES_FOLDER, QUALITY_FILE, SUMMARY_FILE, Job
+from models.parts import count_rows, join_parts, read_batches
 from models.quality import merge_quality
 from models.report import FIGURES_FILE, REPORT_FILE, render_report
 
-ARROW_TYPES = {"text": pa.string(), "integer": pa.int64(), "real": pa.float64(), "boolean": pa.bool_()}
-BATCH_ROWS = 1 << 17
 _PREVIEW_ROWS = 15
 _RECORDED_PACKAGES = ("epipore", "numpy", "numba", "pysam", "pod5", "scikit-learn", "scipy", "torch")
-
-
-def arrow_schema(table: Table) -> pa.Schema:
-    return pa.schema([(column.name, ARROW_TYPES[column.type]) for column in table.columns])
-
-
-def write_part(table: Table, rows: Any, path: Path) -> None:
-    given = pa.table(rows)
-    if undeclared := set(given.column_names) - set(table.column_names):
-        raise KeyError(f"the table {table.name} does not declare {sorted(undeclared)}")
-    schema = arrow_schema(table)
-    columns = [
-        _conform(given[field.name], field.type)
-        if field.name in given.column_names
-        else pa.nulls(len(given), field.type)
-        for field in schema
-    ]
-    pq.write_table(
-        pa.table(columns, schema=schema),
-        path,
-        compression="lz4",
-        use_dictionary=False,
-        write_statistics=False,
-    )
-
-
-def _conform(values: pa.ChunkedArray, type: pa.DataType) -> pa.ChunkedArray:
-    if pa.types.is_floating(values.type):
-        # JSON has no NaN or infinity, and every view of a table must agree.
-        values = pc.if_else(pc.is_finite(values), values, pa.scalar(None, values.type))
-    return values.cast(type)
-
-
-def read_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    with pq.ParquetFile(path) as parquet:
-        yield from parquet.iter_batches(BATCH_ROWS, use_threads=False)
 
 
 def assemble(job: Job[Parameters]) -> None:
@@ -69,11 +29,10 @@ def assemble(job: Job[Parameters]) -> None:
     tables_folder, files_folder = job.folder / "tables", job.folder / "files"
     tables_folder.mkdir()
     files_folder.mkdir()
-    paths = {table.name: tables_folder / f"{table.name}.parquet" for table in job.kind.tables}
-    row_counts = {
-        table.name: _join_parts(table, job.written_parts(table.name), paths[table.name])
-        for table in job.kind.tables
-    }
+    parts = {table.name: job.written_parts(table.name) for table in job.kind.tables}
+    for table in job.kind.tables:
+        join_parts(table, parts[table.name], tables_folder / f"{table.name}.{job.table_format}")
+    row_counts = {name: count_rows(paths) for name, paths in parts.items()}
     summary: dict[str, Any] = {}
     quality: list[dict[str, Any]] = []
     for stage in job.kind.stages:
@@ -86,8 +45,8 @@ def assemble(job: Job[Parameters]) -> None:
                 link_or_copy(file, files_folder / file.name)
     summary["quality"] = merge_quality(quality)
     versions = {"python": platform.python_version()} | {name: version(name) for name in _RECORDED_PACKAGES}
-    previews = {name: _preview(path) for name, path in paths.items()}
-    figures = draw_figures(Results(job, summary, paths))
+    previews = {name: _preview(paths) for name, paths in parts.items()}
+    figures = draw_figures(Results(job, summary))
     (files_folder / FIGURES_FILE).write_text(json.dumps(figures))
     report = render_report(job, summary, versions, row_counts, previews, figures)
     (files_folder / REPORT_FILE).write_text(report, encoding="utf-8")
@@ -114,22 +73,6 @@ def _from_json(text: str) -> Any:
     return json.loads(text, parse_constant=lambda _: None)
 
 
-def _join_parts(table: Table, parts: Sequence[Path], path: Path) -> int:
-    row_count = 0
-    # A dictionary of numbers doubles the time of writing and statistics add half again, for little gain.
-    texts = [column.name for column in table.columns if column.type == "text"]
-    with pq.ParquetWriter(
-        path, arrow_schema(table), compression="zstd", use_dictionary=texts, write_statistics=False
-    ) as writer:
-        for part in parts:
-            for batch in read_batches(part):
-                writer.write_batch(batch)
-                row_count += len(batch)
-    return row_count
-
-
-def _preview(path: Path) -> list[dict[str, Any]]:
-    with pq.ParquetFile(path) as parquet:
-        return next(
-            (batch.to_pylist() for batch in parquet.iter_batches(_PREVIEW_ROWS, use_threads=False)), []
-        )
+def _preview(parts: Sequence[Path]) -> list[dict[str, Any]]:
+    rows = (row for batch in read_batches(*parts, rows=_PREVIEW_ROWS) for row in batch.to_pylist())
+    return list(islice(rows, _PREVIEW_ROWS))

@@ -47,6 +47,7 @@ class Step:
     folder: str
     finished: Mapping[str, Sequence[str]]
     device: Device
+    table_format: str = "parquet"
     must_check: bool = False  # for inputs that did not exist when the analysis was submitted
 
     def execute(self) -> list[Any] | None:
@@ -56,7 +57,13 @@ class Step:
             check_request(request)
         phase = phases(request.kind)[self.phase]
         finished = {stage: [Path(folder) for folder in folders] for stage, folders in self.finished.items()}
-        job = Job(**vars(request), folder=Path(self.folder), finished=finished, device=self.device)
+        job = Job(
+            **vars(request),
+            folder=Path(self.folder),
+            finished=finished,
+            device=self.device,
+            table_format=self.table_format,
+        )
         job.folder.mkdir(parents=True)
         function = resolve_name(phase.function)
         if phase.action == "plan":

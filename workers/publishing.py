@@ -15,7 +15,8 @@ from app.store.schema import File, Result
 from app.store.service import Service
 from models.errors import InputError
 from models.formats.detect import Format, detect_format
-from models.results import read_batches, read_result
+from models.parts import read_batches
+from models.results import read_result
 from workers.supervisor import ChildDied
 
 

@@ -121,7 +121,13 @@ class Runner:
         device: Device = "cuda" if self._queue == "gpu" else "cpu"
         must_check = claim.phase == 0 and analysis.study_id is not None
         return analysis, Step(
-            request, claim.phase, claim.shard, str(self._folder(claim)), finished, device, must_check
+            request,
+            claim.phase,
+            claim.shard,
+            str(self._folder(claim)),
+            finished,
+            device,
+            must_check=must_check,
         )
 
     def _limits(self, analysis: Analysis) -> Limits:

@@ -21,7 +21,7 @@ from app.store.rows import RowQuery
 from app.store.schema import Analysis
 from models.catalog import load_kind
 from models.formats.delimited import encode_delimited
-from models.results import arrow_schema, read_batches
+from models.parts import arrow_schema, read_batches
 
 router = APIRouter(prefix="/analyses/{id}/tables", tags=["tables"])
 

@@ -22,7 +22,7 @@ from app.store.loading import attach_rows, drop_rows, load_rows
 from app.store.result_tables import result_tables
 from app.store.schema import Analysis, Base, File, Result, StepRecord, Upload, User, Worker
 from app.store.service import Service
-from models.results import read_batches
+from models.parts import read_batches
 
 _DATABASE = "backup.sqlite"
 _MARKER = "epipore-backup"

@@ -36,8 +36,7 @@ CORE = np.dtype(
 NO_QUALITY = 255
 # The header of a block that follows one with data, whose size stands just before.
 _BGZF_HEADER = re.compile(rb"(?<=.{4})(?<!\0{4})\x1f\x8b\x08\x04.{6}\x06\x00BC\x02\x00", re.DOTALL)
-_BGZF_HEADER_BYTES = 18
-_SEARCHED_BYTES = 1 << 20
+_MAX_BLOCK_BYTES, _READ_BYTES = 1 << 16, 1 << 20
 _CORE_BYTES = CORE.itemsize
 
 
@@ -138,12 +137,13 @@ def find_border(path: Path, name: str, near_byte: int) -> int | None:
     htslib starts a new block rather than split a record. So this looks for a block that whole records fill
     exactly. Whoever reads up to the border proves it, since `read_records` refuses to end within a record.
     """
-    with path.open("rb") as stream:
-        searched = os.pread(stream.fileno(), _SEARCHED_BYTES, near_byte)
+    searched = _read(path, near_byte, _READ_BYTES)
     for header in _BGZF_HEADER.finditer(searched):
         offset = near_byte + header.start() << 16
         with suppress(InputError):
-            records, rest = _split([_Piece(offset, _inflate_block(path, name, offset >> 16)[0])], name)
+            records, rest = _split(
+                [_Piece(offset, _inflate_block(searched[header.start() :], name)[0])], name
+            )
             if len(records.core) and not rest and not records.data[records.cigar_starts - 1].any():
                 return offset
     return None
@@ -172,30 +172,38 @@ def _split(pieces: Sequence[_Piece], name: str) -> tuple[Records, list[_Piece]]:
 
 
 def _inflate(path: Path, name: str, offset_ranges: Iterable[tuple[int, int]]) -> Iterator[_Piece]:
-    inflated_at, block, block_bytes = -1, memoryview(b""), 0
+    packed_at, packed = 0, memoryview(b"")
+    inflated_at, block, block_bytes = -1, packed, 0
     for first, last in offset_ranges:
         at, skip = first >> 16, first & 0xFFFF
         while at << 16 | skip < last:
             if at != inflated_at:
-                inflated_at, (block, block_bytes) = at, _inflate_block(path, name, at)
+                if not packed_at <= at <= packed_at + len(packed) - _MAX_BLOCK_BYTES:
+                    packed_at, packed = (
+                        at,
+                        _read(path, at, min((last >> 16) - at, _READ_BYTES) + _MAX_BLOCK_BYTES),
+                    )
+                inflated_at, (block, block_bytes) = at, _inflate_block(packed[at - packed_at :], name)
             yield _Piece(at << 16 | skip, block[skip : last & 0xFFFF if at == last >> 16 else None])
             at, skip = at + block_bytes, 0
 
 
-def _inflate_block(path: Path, name: str, at: int) -> tuple[memoryview, int]:
+def _read(path: Path, at: int, size: int) -> memoryview:
     # The file is open only for the moment, because a sample may have more files than a process can hold open.
-    descriptor = os.open(path, os.O_RDONLY)
+    with path.open("rb", buffering=0) as stream:
+        return memoryview(os.pread(stream.fileno(), size, at))
+
+
+def _inflate_block(packed: memoryview, name: str) -> tuple[memoryview, int]:
+    """The content of the block that these bytes start with, and its size in the file."""
     try:
-        block_bytes = struct.unpack_from("<H", os.pread(descriptor, _BGZF_HEADER_BYTES, at), 16)[0] + 1
-        block = os.pread(descriptor, block_bytes, at)
-        (size,) = struct.unpack_from("<I", block, block_bytes - 4)
-        if size > 1 << 16:
+        block_bytes = struct.unpack_from("<H", packed, 16)[0] + 1
+        (size,) = struct.unpack_from("<I", packed, block_bytes - 4)
+        if size > _MAX_BLOCK_BYTES:
             raise damaged(name)
-        return memoryview(deflate.gzip_decompress(block) if size else b""), block_bytes
+        return memoryview(deflate.gzip_decompress(packed[:block_bytes]) if size else b""), block_bytes
     except (struct.error, deflate.DeflateError, ValueError) as error:
         raise damaged(name) from error
-    finally:
-        os.close(descriptor)
 
 
 @kernel()

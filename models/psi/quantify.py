@@ -13,6 +13,7 @@ from models.errors import InputError
 from models.formats.modification_beds import write_bed_files
 from models.formats.modification_declarations import PSI
 from models.job import Job
+from models.parts import arrow_schema
 from models.psi.check import from_tables
 from models.psi.currents import currents_at
 from models.psi.evidence import Key, list_evidence, load_evidence
@@ -23,7 +24,6 @@ from models.psi.occupancy import SiteEstimator
 from models.psi.shards import checked_tallies
 from models.psi.site_model import SiteModel
 from models.psi.tables import OCCUPANCY
-from models.results import arrow_schema
 from models.stats.condition_table import compare_conditions
 from models.stats.conditions import check_baseline, controls_of
 

@@ -26,6 +26,7 @@ from models.stats.conditions import controls_of
 from models.stats.miscalls import context_codes, learn_from_parts
 
 _TALLY_FILE = "tally.json"
+_BASES_PER_SHARD, _SPAN_PER_SHARD = 200_000_000, 2_000_000
 _LETTERS = "ACGUN"
 _CONTEXT_NAMES = pl.Series(
     [f"{a}{b}U{c}{d}" for a in _LETTERS for b in _LETTERS for c in _LETTERS for d in _LETTERS]
@@ -33,7 +34,7 @@ _CONTEXT_NAMES = pl.Series(
 
 
 def plan_count(job: Job[DetectParameters]) -> list[RegionShard]:
-    return open_inputs(job).region_shards()
+    return open_inputs(job).region_shards(_BASES_PER_SHARD, _SPAN_PER_SHARD)
 
 
 def count(job: Job[DetectParameters], shard: RegionShard) -> None:
