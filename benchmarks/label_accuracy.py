@@ -1,6 +1,8 @@
 """The accuracy of `label-train` and `label`: on real m6A reads, and on simulated sparse labels."""
 
 import tempfile
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import polars as pl
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.measure import DATA, EPIPORE, Usage, measure, report
-from models.labeling.bases import KMER, RESIDUAL, ROW_COUNT
+from models.labeling.bases import FALL, KMER, RESIDUAL, RISE, ROW_COUNT
 from models.labeling.kmers import KMER_COUNT, kmer_numbers
 from models.labeling.sites.fit import fit
 from models.labeling.store import VALUES_FILE, Lesson, ReadStore, append_values
@@ -18,6 +20,7 @@ from models.simulate.labeling import LabelingRun, RunEffect, random_genes, simul
 
 STANDIN = DATA / "nanoid" / "standin"
 _U = 3
+_MODELS = 10
 _POOR_RUN = RunEffect(error_rate=0.085, speed=0.87, noise=1.12)
 _OTHER_RUN = RunEffect(error_rate=0.07, speed=1.1)
 
@@ -76,6 +79,7 @@ def sparse_levels(folder: Path, read_count: int = 5000) -> None:
             values[KMER] = kmers = kmer_numbers(rng.integers(4, size=1000))
             shifts = 2.5 * signs[kmers] * (kmers // 64 % 4 == _U) * (kmers >= 0)
             values[RESIDUAL] = rng.normal(shifts * (rng.random(1000) < 0.028 * is_new))
+            values[RISE], values[FALL] = values[RESIDUAL], -values[RESIDUAL]
             ideal.append(np.log1p(0.028 * np.expm1(shifts * (values[RESIDUAL] - shifts / 2))).sum())
             places.append((0, *append_values(stream, values), 1000))
     store = ReadStore([folder], *np.array(places).T)
@@ -88,26 +92,40 @@ def sparse_levels(folder: Path, read_count: int = 5000) -> None:
 
 
 def sparse_signal(folder: Path, read_count: int = 2500) -> None:
-    """Raw signal, through the aligner. A tenth of the labelled run is old; the test's genes are new."""
-    rng = np.random.default_rng(1)
+    """Raw signal, through the aligner. Each model has runs and genes of its own."""
+    trials = pl.DataFrame([row for seed in range(_MODELS) for row in _sparse_trial(folder, read_count, seed)])
+    for (classifier, has_control), own in trials.group_by("classifier", "has_control", maintain_order=True):
+        name = f"Simulated raw signal: {len(own)} × {classifier}, {'with' if has_control else 'no'} control"
+        report(name, own["auroc"].mean(), "mean AUROC", at_least=0.92 if classifier == "sites" else None)
+        report("  lowest", own["auroc"].min(), "AUROC")
+        report("  labelled fraction (true: 0.5)", own["fraction"].mean(), "mean")
+        report("  its error", ((own["fraction"] - 0.5) ** 2).mean() ** 0.5, "RMS")
+        report("  its interval", (own["high"] - own["low"]).mean() / 2, "mean half-width")
+        report("  intervals that hold the truth", ((own["low"] <= 0.5) & (own["high"] >= 0.5)).sum())
+
+
+def _sparse_trial(folder: Path, read_count: int, seed: int) -> Iterator[dict[str, Any]]:
+    """A tenth of the labelled run is old, and the test's genes are new."""
+    rng = np.random.default_rng(1 + seed)
     genes, unseen = random_genes(rng, [1000] * 400), random_genes(rng, [1000] * 200, "unseen")
-    training = simulated_reads(
-        "labeled_", simulate_labeling(folder, "labeled", genes, read_count, 0.9, effect=_OTHER_RUN)
-    )
-    training |= simulated_reads("unlabeled_", simulate_labeling(folder, "unlabeled", genes, read_count, 0))
-    test = simulate_labeling(folder, "test", unseen, 2000, 0.5)
-    for classifier, epochs in (("sites", 2), ("paper", 10)):
-        out = folder / classifier
+    simulate = partial(simulate_labeling, folder, seed=seed)
+    training = simulated_reads("labeled_", simulate("labeled", genes, read_count, 0.9, effect=_OTHER_RUN))
+    training |= simulated_reads("unlabeled_", simulate("unlabeled", genes, read_count, 0))
+    test, control = simulate("test", unseen, 2000, 0.5), simulate("control", unseen, 1000, 0)
+    for classifier, epochs in [("sites", 2)] + [("paper", 10)] * (seed == 0):
+        out = folder / f"{classifier}{seed}"
         epipore("label-train", out, **training, classifier=classifier, folds=2, epochs=epochs)
-        epipore("label", out / "test", model=out / "model.safetensors", **simulated_reads("", test))
-        reads = table(out / "test", "reads")
-        auroc = roc_auc_score([test.is_new[read_id] for read_id in reads["read_id"]], reads["probability"])
-        name = f"Simulated raw signal: {classifier}, from {2 * read_count:,} reads"
-        report(name, auroc, "AUROC", at_least=0.92 if classifier == "sites" else None)
-        report(
-            "  labelled fraction (true: 0.5), uncorrected",
-            table(out / "test", "fractions")["fraction"].item(),
-        )
+        for controls in ({}, simulated_reads("control_", control)):
+            result = out / f"test{len(controls)}"
+            epipore("label", result, model=out / "model.safetensors", **simulated_reads("", test) | controls)
+            reads = table(result, "reads")
+            yield table(result, "fractions").row(by_predicate=pl.col("role") == "sample", named=True) | {
+                "classifier": classifier,
+                "has_control": bool(controls),
+                "auroc": roc_auc_score(
+                    [test.is_new[name] for name in reads["read_id"]], reads["probability"]
+                ),
+            }
 
 
 def no_effect(folder: Path) -> None:

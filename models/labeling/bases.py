@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from models.signal.layout import Layout
     from models.signal.reads import ReadSignal
 
-RESIDUAL, MOVE_RESIDUAL, DWELL, NOISE, QUALITY, SUBSTITUTION, DELETION, EXPECTED, KMER = range(9)
+RISE, FALL, RESIDUAL, MOVE_RESIDUAL, DWELL, NOISE, QUALITY, SUBSTITUTION, DELETION, EXPECTED, KMER = range(11)
 CHANNEL_COUNT = DELETION + 1
 ROW_COUNT = KMER + 1
 
@@ -72,10 +72,13 @@ def call_qualities(record: AlignedSegment) -> np.ndarray | None:
 
 def measure(read: "ReadSignal") -> np.ndarray:
     """An aligned read's part of `Bases.table`."""
+    from models.labeling.borders import rise_and_fall
+
     assert read.flanked_layout
     reference, called, index = alignment_columns(read.flanked_layout)
     qualities = call_qualities(read.record)
     table = np.empty((ROW_COUNT, len(reference)), np.float32)
+    table[RISE : FALL + 1] = rise_and_fall(read)
     table[RESIDUAL] = read.mean - read.expected
     table[MOVE_RESIDUAL] = np.arcsinh((read.move_mean - read.expected) / _MOVE_SCALE_PA)
     table[DWELL] = read.length

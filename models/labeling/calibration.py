@@ -8,6 +8,7 @@ from models.labeling.model import Calibration, NullScores
 
 MAX_LOG_RATIO = 14.0
 MIN_CONTROL_READS = 20
+REFITS = 50
 
 _READS_PER_KNOT = 150
 _MAX_KNOTS = 10
@@ -23,10 +24,12 @@ def null_spread(null: NullScores, sites: np.ndarray) -> np.ndarray:
     return null.spread * (sites / 250) ** -null.exponent
 
 
-def centre_and_spread(values: np.ndarray) -> tuple[float, float]:
+def centre_and_spread(values: np.ndarray, weights: np.ndarray | None = None) -> tuple[float, float]:
     """The mean and SD, with the wildest values drawn in."""
     tamed = values.clip(*np.quantile(values, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE]))
-    return float(tamed.mean()), max(float(tamed.std(ddof=1)), 1e-9)
+    centre = np.average(tamed, weights=weights)
+    variance = np.average((tamed - centre) ** 2, weights=weights) * len(values) / (len(values) - 1)
+    return float(centre), max(float(np.sqrt(variance)), 1e-9)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from models.labeling.recalibrate import load_rules
 from models.labeling.score import Scores, Shard
 from models.labeling.score import plan as plan_scoring
 from models.learn.classifier import logistic
-from models.stats.mixture import estimate_binned
+from models.stats.mixture import Z_95, estimate_binned
 
 _COUNTS_FILE = "counts.npy"
 _BIN_WIDTH = 0.02
@@ -65,12 +65,10 @@ def finish(job: Job[LabelParameters]) -> None:
         counts += np.load(folder / _COUNTS_FILE)
     histograms, reads = counts[:, :-1], counts[:, :-1].sum(1)
     called, rules = counts[:, -1] / reads, load_rules(job.stage_folder(RECALIBRATE_STAGE))
-    shifts = np.array([[rule.shift_sd] for rule in rules])
-    lower, higher = (
-        estimate_binned(histograms, np.exp(_BIN_CENTRES + shift), 1).value for shift in (-shifts, shifts)
+    fractions = estimate_binned(histograms, np.exp(_BIN_CENTRES), 1)
+    down, up = np.hypot(
+        fractions.value - [fractions.low, fractions.high], [Z_95 * rule.fraction_sd for rule in rules]
     )
-    control_sd = (higher - lower) / 2
-    fractions = estimate_binned(histograms, np.exp(_BIN_CENTRES), 1, control_sd, control_sd)
     columns = {
         "sample": [sample.name for sample in job.samples],
         "role": [sample.role for sample in job.samples],
@@ -78,17 +76,22 @@ def finish(job: Job[LabelParameters]) -> None:
         "threshold": [rule.threshold for rule in rules],
         "called": called,
         "fraction": fractions.value,
-        "low": fractions.low,
-        "high": fractions.high,
+        "low": np.fmax(fractions.value - down, 0),
+        "high": np.fmin(fractions.value + up, 1),
     }
     job.write_rows("fractions", columns)
     uncorrected = ["There is no control, so a difference between this run and the model's goes uncorrected."]
+    model = read_label_model(job.file("model"))
+    outdated = [
+        "The model does not record its calibration's error, so the interval is too narrow; train it again."
+    ]
+    outdated *= model.calibration is not None and not model.refits
     tagged = join_coloured_reads(job)
     unmatched = [
         f"{job.file(role).name} names none of the reads." for role, count in tagged.items() if not count
     ]
     for sample, rule, fraction in zip(job.samples, rules, fractions.value, strict=True):
         warnings = ([] if rule.control else uncorrected) + (unmatched if sample.role == "sample" else [])
-        job.write_quality(sample.name, {"labeled_fraction": round(fraction, 4)}, warnings)
+        job.write_quality(sample.name, {"labeled_fraction": round(fraction, 4)}, warnings + outdated)
     by_sample = {sample.name: value for sample, value in zip(job.samples, fractions.value, strict=True)}
     job.write_summary({"labeled_fraction": by_sample, "reads_tagged_from": tagged})

@@ -20,7 +20,7 @@ FINAL, MODEL, CONTROLS = "final", "model", "control_against_control"
 MIN_READS_PER_CLASS = 25
 # More would add hours to the validation, and nothing to its precision.
 _ENOUGH_HELD_OUT_READS = 20_000
-_ENOUGH_TO_CALIBRATE = 250  # reads of each class
+_ENOUGH_TO_CALIBRATE = 50  # reads of each class
 
 
 def gather(job: Job[TrainParameters]) -> None:
@@ -113,7 +113,7 @@ class Design:
     def _final_fold(self, labeled: np.ndarray) -> Fold:
         """The saved model scores the controls, and a fifth of the genes if they suffice to calibrate it.
 
-        Otherwise it takes the folds' calibration, which suits it less well, as they learned from fewer reads.
+        Otherwise it takes the folds' calibration. So few reads teach only a dense mark, which any fold sees.
         """
         is_control = self.has_role("control")
         fold = self._compare(~is_control, labeled, np.zeros(len(labeled), int), 5).split.folds[0]

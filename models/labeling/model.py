@@ -34,16 +34,28 @@ class NullScores(_Record):
     exponent: float = Field(ge=0, le=0.5)
 
 
+class Refit(_Record):
+    """What another draw of held-out genes might have given."""
+
+    calibration: Calibration
+    null_scores: NullScores
+
+
 class LabelModel(_Record):
-    """Imported weights have no calibration, and take it from a control."""
+    """Imported weights have no calibration, and take it from a control.
+
+    Version 1 takes the aligner's borders as they are, and has no `refits`.
+    """
 
     classifier: Literal["sites", "paper", "rnakinet"]
+    version: Literal[1, 2] = 1
     base: Literal["A", "C", "G", "U"]
     chemistry: Literal["RNA002", "RNA004"]
     basecaller: str | None = Field(None, max_length=500)
     uses_trace: bool = False
     calibration: Calibration | None = None
     null_scores: NullScores = NullScores(centre=0, spread=1, exponent=0)
+    refits: tuple[Refit, ...] = Field((), max_length=1000)
     credit: str | None = Field(None, max_length=500)
 
 

@@ -1,5 +1,6 @@
 """The stage of `label` that settles, for each sample, how scores become probabilities and calls."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,13 +9,20 @@ from pydantic import TypeAdapter
 
 from models.errors import InputError
 from models.job import Job
-from models.labeling.calibration import MIN_CONTROL_READS, ControlProfile, gaussian_calibration, log_ratios
+from models.labeling.calibration import (
+    MIN_CONTROL_READS,
+    REFITS,
+    ControlProfile,
+    gaussian_calibration,
+    log_ratios,
+)
 from models.labeling.kind import SCORE_STAGE, LabelParameters
-from models.labeling.model import Calibration, NullScores, read_label_model
+from models.labeling.model import Calibration, NullScores, Refit, read_label_model
 from models.labeling.score import Scores
 from models.labeling.visit import USED, Tallies, report_fates
 from models.learn.classifier import logistic
 from models.samples import Sample
+from models.stats.mixture import estimate_fractions
 
 _RULES_FILE = "rules.json"
 _READS_KEPT_PER_SAMPLE = 100_000
@@ -22,6 +30,7 @@ _READS_KEPT_PER_SAMPLE = 100_000
 # that of nano-ID's published operating point.
 _SEPARATIONS = np.arange(0.5, 5.01, 0.1)
 _USUAL_SEPARATION, _SEPARATION_SD = 2.3, 0.5
+_PROBED_FRACTIONS = (0.02, 0.98)
 
 Drawn = tuple[np.ndarray, np.ndarray]  # scores and sites
 
@@ -31,8 +40,8 @@ class Rule:
     calibration: Calibration
     null_scores: NullScores
     control: ControlProfile | None
-    threshold: float
-    shift_sd: float = 0.0  # the error that a finite control leaves in every log ratio
+    threshold: float = 0.5
+    fraction_sd: float = 0.0  # the error that the calibration and the control leave in the labelled fraction
 
     def log_ratios(self, scores: np.ndarray, sites: np.ndarray) -> np.ndarray:
         if self.control:
@@ -53,31 +62,61 @@ def recalibrate(job: Job[LabelParameters]) -> None:
     drawn = _draw(job, fates)
     controls = [_controls(job, sample, drawn) for sample in job.samples]
     calibration = model.calibration or gaussian_calibration(_USUAL_SEPARATION)
-    rules = [
-        Rule(
-            calibration,
-            model.null_scores,
-            control and ControlProfile.fit(model.null_scores, *control),
-            job.params.threshold,
-        )
-        for control in controls
-    ]
+    rules = [_rule(calibration, model.null_scores, control) for control in controls]
     summary: dict[str, object] = {
         **model.model_dump(include={"classifier", "base", "chemistry", "credit"}, exclude_none=True),
         "recalibrated": bool(job.samples_with_role("control")),
         "reads": fates,
     }
+    rng = np.random.default_rng(job.params.seed)
+    refits = model.refits or [Refit(calibration=calibration, null_scores=model.null_scores)] * REFITS
     if model.calibration is None:
-        summary["separation_sd"] = separation = _fit_separation(job, rules, drawn)
+        likelihoods = _separation_likelihoods(job, rules, drawn)
+        summary["separation_sd"] = separation = round(float(_SEPARATIONS[likelihoods.argmax()]), 1)
         rules = [replace(rule, calibration=gaussian_calibration(separation)) for rule in rules]
-    for number, (rule, control) in enumerate(zip(rules, controls, strict=True)):
+        refits = [
+            Refit(calibration=gaussian_calibration(each), null_scores=model.null_scores)
+            for each in rng.choice(_SEPARATIONS, REFITS, p=likelihoods / likelihoods.sum())
+        ]
+    for number, (sample, rule, control) in enumerate(zip(job.samples, rules, controls, strict=True)):
+        others = (
+            _rule(each.calibration, each.null_scores, control and _resampled(control, rng)) for each in refits
+        )
+        threshold = job.params.threshold
         if control:
-            ratios = rule.log_ratios(*control)
-            tolerated = logistic(np.quantile(ratios, 1 - job.params.max_false_positive_rate, method="higher"))
-            shift_sd = float(ratios.std() / np.sqrt(len(ratios)))
-            rules[number] = replace(rule, threshold=max(rule.threshold, float(tolerated)), shift_sd=shift_sd)
+            level = 1 - job.params.max_false_positive_rate
+            tolerated = logistic(np.quantile(rule.log_ratios(*control), level, method="higher"))
+            threshold = max(threshold, float(tolerated))
+        fraction_sd = _fraction_sd(rule, others, drawn[sample.name])
+        rules[number] = replace(rule, threshold=threshold, fraction_sd=fraction_sd)
     (job.folder / _RULES_FILE).write_bytes(_RULES.dump_json(rules))
     job.write_summary(summary)
+
+
+def _rule(calibration: Calibration, null_scores: NullScores, control: Drawn | None) -> Rule:
+    return Rule(calibration, null_scores, control and ControlProfile.fit(null_scores, *control))
+
+
+def _resampled(reads: Drawn, rng: np.random.Generator) -> Drawn:
+    rows = rng.integers(len(reads[0]), size=len(reads[0]))
+    return reads[0][rows], reads[1][rows]
+
+
+def _fraction_sd(rule: Rule, others: Iterable[Rule], reads: Drawn) -> float:
+    """How far other rules would move the fraction. A step of Newton's also sees moves past 0 and 1."""
+    log_ratios = rule.log_ratios(*reads)
+    fraction = np.clip(np.nan_to_num(estimate_fractions(log_ratios).value[0]), *_PROBED_FRACTIONS)
+
+    def slopes(log_ratios: np.ndarray) -> np.ndarray:
+        excess = np.expm1(log_ratios)
+        return excess / (1 + fraction * excess)
+
+    own = slopes(log_ratios)
+    moves = [
+        (other - own).sum() / ((own @ own + other @ other) / 2 + 1e-9)
+        for other in (slopes(each.log_ratios(*reads)) for each in others)
+    ]
+    return float(np.sqrt(np.mean(np.square(moves))))
 
 
 def _draw(job: Job[LabelParameters], fates: Tallies) -> dict[str, Drawn]:
@@ -107,9 +146,9 @@ def _controls(job: Job[LabelParameters], sample: Sample, drawn: dict[str, Drawn]
     return scores, sites
 
 
-def _fit_separation(job: Job[LabelParameters], rules: list[Rule], drawn: dict[str, Drawn]) -> float:
-    from models.stats.mixture import estimate_fractions
-
+def _separation_likelihoods(
+    job: Job[LabelParameters], rules: list[Rule], drawn: dict[str, Drawn]
+) -> np.ndarray:
     fits = -0.5 * ((_SEPARATIONS - _USUAL_SEPARATION) / _SEPARATION_SD) ** 2
     for sample, rule in zip(job.samples, rules, strict=True):
         if sample.role != "control":
@@ -118,4 +157,4 @@ def _fit_separation(job: Job[LabelParameters], rules: list[Rule], drawn: dict[st
                     *drawn[sample.name]
                 )
                 fits[number] += estimate_fractions(ratios).log_likelihood_ratio[0]
-    return round(float(_SEPARATIONS[fits.argmax()]), 1)
+    return np.exp(fits - fits.max())

@@ -99,7 +99,7 @@ def _load(job: Job[LabelParameters], model: LabelModel) -> tuple[Scorer, Measure
     target = BASES.index(model.base)
     with open_arrays(job.file("model")) as arrays:
         if model.classifier == "sites":
-            return SiteModel.read(arrays, target), MEASURERS["sites"]
+            return SiteModel.read(arrays, target, model.version), MEASURERS["sites"]
         if model.classifier == "paper":
             from models.labeling.paper.network import PaperModel
 

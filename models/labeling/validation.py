@@ -15,7 +15,7 @@ from models.job import Job
 from models.labeling.calibration import log_ratios
 from models.labeling.design import CONTROLS, FINAL, LAYERS, MODEL, Comparison, Design
 from models.labeling.extract import ADAPTER_COLUMNS
-from models.labeling.fit_calibration import fit_calibration, fit_null_scores
+from models.labeling.fit_calibration import Scored, fit_calibration, refit_calibration
 from models.labeling.kind import FIT_STAGE, MODEL_FILE, TrainParameters
 from models.labeling.model import MODEL_KIND, LabelModel
 from models.labeling.runs import common_setup
@@ -27,6 +27,7 @@ from models.learn.validation import metrics
 _LENGTH_EDGES = (0, 250, 500, 1000, 2000, np.inf)
 _PROBABILITY_EDGES = np.linspace(0, 1, 11)
 _MAX_BASELINE_READS = 20_000
+_MIN_GENES_TO_REWEIGHT = 100
 _USELESS_AUROC = 0.6
 _RIVAL_MARGIN = 0.05
 
@@ -50,17 +51,18 @@ def validate(job: Job[TrainParameters]) -> None:
     )
     is_control = design.has_role("control")[unseen]
     controls, control_scores = unseen[is_control], scores[is_control]
-    unseen, scores = (
-        (own.rows, own.scores) if is_control.all() else (unseen[~is_control], scores[~is_control])
-    )
-    labels = design.has_role("labeled")[unseen]
-    calibration, purity = fit_calibration(scores, sites[unseen], labels)
+    sets = [_scored(design, own.rows, own.scores, own.labels)]
+    if len(unseen := unseen[~is_control]):
+        sets.insert(0, _scored(design, unseen, scores[~is_control], design.has_role("labeled")[unseen]))
+    calibration, purity = fit_calibration(sets)
     model = LabelModel(
         classifier=job.params.classifier,
+        version=2,
         base=job.params.base,
         uses_trace=design.uses_trace,
         calibration=calibration,
-        null_scores=fit_null_scores(scores[~labels], sites[unseen][~labels]),
+        null_scores=sets[0].null_scores(),
+        refits=refit_calibration(sets, job.params.seed),
         **vars(common_setup(job)),
     )
     with np.load(_fitted(job, WEIGHTS_FILE)) as arrays:
@@ -83,6 +85,13 @@ def _fitted(job: Job[TrainParameters], name: str) -> Path:
     return next(folder / name for folder in job.shard_folders(FIT_STAGE) if (folder / name).exists())
 
 
+def _scored(design: Design, rows: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Scored:
+    """A few genes cannot show how genes differ, and then each read is a group."""
+    loci = design.column("locus")
+    groups = loci[rows] if loci.max() + 1 >= _MIN_GENES_TO_REWEIGHT else rows
+    return Scored(scores, design.column("sites")[rows], labels, groups)
+
+
 def _held_out(design: Design, name: str) -> HeldOut:
     """Each fold's scores are calibrated on those of the other folds."""
     comparison = design.comparisons[name]
@@ -94,7 +103,7 @@ def _held_out(design: Design, name: str) -> HeldOut:
     for number in range(len(folds)):
         own = numbers == number
         others = ~own if len(np.unique(labels[~own])) == 2 else np.ones_like(own)
-        calibration, _ = fit_calibration(scores[others], sites[others], labels[others])
+        calibration, _ = fit_calibration([_scored(design, rows[others], scores[others], labels[others])])
         ratios[own] = log_ratios(calibration, scores[own], sites[own])
     return HeldOut(rows, labels, scores, ratios)
 

@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pysam
 import pytest
 
 from models.simulate.labeling import Analog, RunEffect, random_genes, simulate_labeling
+from tests.in_process import analyse
 
 DENSE = Analog(shift_sd=2.5, incorporation=0.3, miscall_rate=0.3)
 POOR_RUN = RunEffect(error_rate=0.09, speed=0.85, noise=1.15)
@@ -90,3 +93,12 @@ def test_the_papers_network_trains_and_labels_but_needs_moves(run, refusal, tmp_
     is_new = pl.Series([unseen.is_new[read_id] for read_id in reads["read_id"]])
     assert reads.filter(is_new)["probability"].min() > reads.filter(~is_new)["probability"].median()
     assert "--emit-moves" in refusal("label", model=model, **options("", without_moves))
+
+
+def test_a_model_of_the_first_version_scores_as_it_did(tmp_path):
+    genes = random_genes(np.random.default_rng(2), [300])
+    pulse = simulate_labeling(tmp_path, "pulse", genes, 6, 0.5, Analog(2.5, 0.1, 0.3))
+    model = Path(__file__).parents[1] / "fixtures" / "label-model-0.1.0.safetensors"
+    result = analyse("label", model=model, **options("", pulse))
+    stored = [0.379391, 0.117675, 0.310484, 0.999518, 0.973134, 0.974563]
+    assert result.table("reads").sort("read_id")["probability"].to_list() == pytest.approx(stored, rel=1e-3)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from models.labeling.bases import MOVE_RESIDUAL, RESIDUAL, Bases
+from models.labeling.bases import FALL, MOVE_RESIDUAL, RESIDUAL, RISE, Bases
 from models.labeling.kmers import KMER_COUNT
 from models.labeling.sites.baseline import Baseline, shrunk_means
 from models.labeling.sites.network import (
@@ -76,9 +76,12 @@ def _count_by_part(lesson: Lesson, baseline: Baseline) -> np.ndarray:
         if len(chosen):
             bases = Bases.join(lesson.store.load(lesson.rows[chosen]))
             groups = chosen % _PARTS * 2 + lesson.labels[chosen]
-            residuals = baseline.standardise(bases)[RESIDUAL]
-            counts += count_residuals(bases, residuals, groups, lesson.weights[chosen], 2 * _PARTS)
-    return np.reshape(counts, (_PARTS, 2, KMER_COUNT, -1))
+            sides = baseline.standardise(bases)[[RISE, FALL]]
+            counts += np.stack(
+                [count_residuals(bases, side, groups, lesson.weights[chosen], 2 * _PARTS) for side in sides],
+                1,
+            )
+    return np.reshape(counts, (_PARTS, 2, 2, KMER_COUNT, -1))
 
 
 def _base_count(lesson: Lesson) -> int:

@@ -16,10 +16,12 @@ from models.labeling.bases import (
     DELETION,
     DWELL,
     EXPECTED,
+    FALL,
     MOVE_RESIDUAL,
     NOISE,
     QUALITY,
     RESIDUAL,
+    RISE,
     SUBSTITUTION,
     Bases,
 )
@@ -32,21 +34,23 @@ Array = Any  # of numpy or of torch
 
 # Inputs beyond the channels: the table's step to the next base, and whether the read has moves.
 _STEP, _HAS_MOVES = CHANNEL_COUNT, CHANNEL_COUNT + 1
+# The rise and the fall go in as half their difference and half their sum.
+_SHIFT, _DOUBT = RISE, FALL
 LAYER_INPUTS = {
-    "signal": [RESIDUAL, MOVE_RESIDUAL, DWELL, NOISE, _STEP, _HAS_MOVES],
+    "signal": [_SHIFT, _DOUBT, RESIDUAL, MOVE_RESIDUAL, DWELL, NOISE, _STEP, _HAS_MOVES],
     "basecall": [QUALITY],
     "alignment": [SUBSTITUTION, DELETION],
 }
 # Each input of the current's network, with the bases that it is taken from.
-_SIGNED = ((RESIDUAL, (0, 1, 2)), (MOVE_RESIDUAL, (0, 1, 2)), (_STEP, (0, 1)))
-_UNSIGNED = ((DWELL, (0, 1, 2)), (NOISE, (0, 1, 2)), (_HAS_MOVES, (1,)))
+_SIGNED = ((RESIDUAL, (0, 1, 2)), (MOVE_RESIDUAL, (0, 1, 2)), (_STEP, (0, 1)), (_SHIFT, (0, 1, 2)))
+_UNSIGNED = ((DWELL, (0, 1, 2)), (NOISE, (0, 1, 2)), (_HAS_MOVES, (1,)), (_DOUBT, (0, 1, 2)))
 # Moves lag by more in one run than in another, which would read as a shift at every site of one base.
 _SITE_CHANNELS = [RESIDUAL, DWELL, NOISE, QUALITY, SUBSTITUTION, DELETION]
 
 _CURRENT_UNITS, _SITE_UNITS = 32, 16
 WEIGHT_SHAPES = {
-    "signed": (_CURRENT_UNITS, 8),
-    "unsigned": (_CURRENT_UNITS, 7),
+    "signed": (_CURRENT_UNITS, 11),
+    "unsigned": (_CURRENT_UNITS, 10),
     "current_bias": (_CURRENT_UNITS, 1),
     "current_output": (1, _CURRENT_UNITS),
     "site": (_SITE_UNITS, 5 * len(_SITE_CHANNELS)),
@@ -62,6 +66,7 @@ _MAX_EXPONENT = 10.0
 def network_inputs(baseline: Baseline, bases: Bases) -> np.ndarray:
     inputs = np.empty((_HAS_MOVES + 1, len(bases.kmers)), np.float32)
     inputs[:CHANNEL_COUNT] = baseline.standardise(bases)
+    inputs[_SHIFT], inputs[_DOUBT] = (inputs[RISE] - inputs[FALL]) / 2, (inputs[RISE] + inputs[FALL]) / 2
     inputs[_STEP] = np.nan_to_num(np.tanh(np.diff(bases.table[EXPECTED], append=np.nan) / _STEP_SCALE_PA))
     inputs[_STEP, bases.kmers < 0] = 0
     inputs[_HAS_MOVES] = inputs[MOVE_RESIDUAL] != 0
@@ -99,8 +104,7 @@ def site_evidence(
 def _corrected_residuals(xp: ModuleType, weights: Mapping[str, Array], inputs: Array) -> list[Array]:
     """How far each base's current lies above its level, and how far below.
 
-    The aligner hides a shift by handing the samples to a neighbour of like level, and a short base is noisy.
-    The network learns to allow for both.
+    The network learns how far the sum over borders can be trusted, given the aligner's own path.
     """
     count = inputs.shape[1] - 2
     signed, unsigned = (
@@ -108,10 +112,10 @@ def _corrected_residuals(xp: ModuleType, weights: Mapping[str, Array], inputs: A
         for name, rows in (("signed", _SIGNED), ("unsigned", _UNSIGNED))
     )
     unsigned = unsigned + weights["current_bias"]
-    residuals, output = inputs[RESIDUAL, 1:-1], weights["current_output"]
+    shift, doubt, output = inputs[_SHIFT, 1:-1], inputs[_DOUBT, 1:-1], weights["current_output"]
     return [
-        (output @ (unsigned + signed).clip(0))[0] + residuals,
-        (output @ (unsigned - signed).clip(0))[0] - residuals,
+        (output @ (unsigned + signed).clip(0))[0] + doubt + shift,
+        (output @ (unsigned - signed).clip(0))[0] + doubt - shift,
     ]
 
 
@@ -141,8 +145,11 @@ class SiteModel:
     weights: Mapping[str, np.ndarray]
     usual_evidence: np.ndarray
     kept_inputs: np.ndarray | None = None
+    trusts_borders: bool = False
 
     def evidence(self, bases: Bases) -> np.ndarray:
+        if self.trusts_borders:
+            bases.table[RISE], bases.table[FALL] = bases.table[RESIDUAL], -bases.table[RESIDUAL]
         inputs = network_inputs(self.baseline, bases)
         if self.kept_inputs is not None:
             inputs *= self.kept_inputs
@@ -169,19 +176,30 @@ class SiteModel:
         }
 
     @classmethod
-    def read(cls, arrays: ArrayReader, target: int) -> "SiteModel":
+    def read(cls, arrays: ArrayReader, target: int, version: int) -> "SiteModel":
+        """Version 1 lacks the rise and the fall, which there are the residual and its negative."""
+        is_first = version == 1
         means, spreads = (
-            arrays.get(name, np.float32, CHANNEL_COUNT, KMER_COUNT) for name in ("means", "spreads")
+            arrays.get(name, np.float32, CHANNEL_COUNT - 2 * is_first, KMER_COUNT)
+            for name in ("means", "spreads")
         )
+        if is_first:
+            means, spreads = np.vstack([means[0], -means[0], means]), np.vstack([spreads[[0, 0]], spreads])
         terms = arrays.get("shift_terms", np.float32, TERM_COUNT, 5, KMER_COUNT)
         if spreads.min() <= 0 or terms[0].min() <= 0:
             raise BadModel("a spread or a share is not above zero")
         network = arrays.under("network")
-        weights = {name: network.get(name, np.float32, *shape) for name, shape in WEIGHT_SHAPES.items()}
+        weights = {}
+        for name, (units, inputs) in WEIGHT_SHAPES.items():
+            absent = 3 * (is_first and name in ("signed", "unsigned"))
+            weights[name] = np.pad(
+                network.get(name, np.float32, units, inputs - absent), [(0, 0), (0, absent)]
+            )
         return cls(
             target,
             Baseline(means, spreads),
             terms,
             weights,
             arrays.get("usual_evidence", np.float32, 2, KMER_COUNT),
+            trusts_borders=is_first,
         )

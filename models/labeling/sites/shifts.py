@@ -52,8 +52,9 @@ def count_residuals(
 
 
 def fit_shifts(counts: np.ndarray, target: int, marked_share: float) -> Shifts:
-    """`counts` holds the unlabelled runs' residuals, then the labelled runs'."""
-    log_likelihoods = _log_likelihoods(counts, marked_share)
+    """`counts[class, side]`: the unlabelled runs and then the labelled, and of each the rises and falls."""
+    rises, falls = (_log_likelihoods(counts[:, side], marked_share) for side in range(2))
+    log_likelihoods = np.hstack([falls[:, :0:-1], rises])
     peaks = log_likelihoods.max(1)
     likelihoods = np.exp(log_likelihoods - peaks[:, None])
     holds_target = places_of(target).T[::-1]
@@ -69,7 +70,8 @@ def fit_shifts(counts: np.ndarray, target: int, marked_share: float) -> Shifts:
         joint = likelihoods[owned] * _fit_prior(likelihoods[owned])
         posteriors[owned] = joint / joint.sum(1, keepdims=True)
         log_likelihood += (np.log(joint.sum(1)) + peaks[owned]).sum()
-    by_place = posteriors * (strengths / strengths.max(0).clip(1e-9))[:, :, None]
+    # Squared, as noise gives every place some strength.
+    by_place = posteriors * (strengths / strengths.max(0).clip(1e-9))[:, :, None] ** 2
 
     digits = 4 ** np.arange(5)[:, None]
     kmers = np.arange(KMER_COUNT)
@@ -78,11 +80,11 @@ def fit_shifts(counts: np.ndarray, target: int, marked_share: float) -> Shifts:
 
 
 def _log_likelihoods(counts: np.ndarray, marked_share: float) -> np.ndarray:
-    """Of each shift, given which class each residual came from. An oddity that both share is no evidence."""
+    """Of each size, given which class each residual came from. An oddity that both share is no evidence."""
     totals = counts.sum(2, keepdims=True)
     unlabeled, labeled = counts * totals.min(0) / totals.clip(1e-9)
     density = counts[0].sum(0) / max(counts[0].sum(), 1e-9) + 1e-5
-    shifted = np.interp(_BIN_CENTRES[:, None] - _SHIFTS, _BIN_CENTRES, density)
+    shifted = np.interp(_BIN_CENTRES[:, None] - _SHIFTS[_SHIFTS >= 0], _BIN_CENTRES, density)
     ratios = 1 - marked_share + marked_share * shifted / density[:, None]
     return labeled @ np.log(ratios) + (labeled + unlabeled) @ np.log(2 / (1 + ratios))
 
