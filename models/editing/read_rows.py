@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import polars as pl
+from safetensors.numpy import load, save
 
 from models.formats.records import split_names
 from models.formats.reference import Reference
@@ -48,8 +49,8 @@ def note_reads(stream: BinaryIO, batch: Batch, classes: np.ndarray) -> None:
     codes = np.empty(len(classes), np.min_scalar_type(int(classes.max(initial=0)) << _CALL_BITS))
     run_visits = _condense(columns.visit_site, columns.visit_column, columns.call, classes, codes)
     names, run_sites = batch.records.packed_names(), columns.visit_site[run_visits]
-    for array in _Notes(batch.keys, names, columns.visit_borders, run_visits, run_sites, codes):
-        np.save(stream, array)
+    packed = save(_Notes(batch.keys, names, columns.visit_borders, run_visits, run_sites, codes)._asdict())
+    stream.writelines([len(packed).to_bytes(8), packed])
 
 
 @kernel()
@@ -76,31 +77,36 @@ def write_read_rows(
 ) -> None:
     """`probabilities[site, class]` is the probability of U in a read of that class."""
     places, rounded = place_columns(sites, reference), probabilities.round(6)
-    pending: list[pl.DataFrame] = []
-    for notes in _read_notes(notes_path):
-        site_of = find_keys(sites.key, notes.keys)
-        wanted = np.flatnonzero(site_of >= 0)
-        if not len(wanted):
-            continue
-        visits, which = notes.visits_to(wanted)
-        site, reads = site_of[wanted[which]], notes.visit_borders.searchsorted(visits, "right") - 1
-        classes, calls = np.divmod(notes.codes[visits], 1 << _CALL_BITS)
+    for site, names, reads, codes in _visits_in_chunks(notes_path, sites):
+        classes, calls = np.divmod(codes, 1 << _CALL_BITS)
         rows = places[site].with_columns(
             sample=pl.lit(sample),
-            read_id=pl.Series(split_names(notes.names), dtype=pl.String).gather(reads),
+            read_id=pl.Series(split_names(names), dtype=pl.String).gather(reads),
             base=_BASES.gather(calls),
             probability=rounded[site, classes],
         )
-        pending.append(rows)
-        if sum(map(len, pending)) >= _ROWS_PER_WRITE:
-            job.write_rows("reads", pl.concat(pending))
-            pending = []
+        job.write_rows("reads", rows)
+
+
+def _visits_in_chunks(notes_path: Path, sites: SiteCounts) -> Iterator[tuple[np.ndarray, ...]]:
+    """The visits' sites, some reads' packed names, the visits' reads among those, and their codes."""
+    pending, read_count, row_count = [], 0, 0
+    for notes in _read_notes(notes_path):
+        site_of = find_keys(sites.key, notes.keys)
+        if not len(wanted := np.flatnonzero(site_of >= 0)):
+            continue
+        visits, which = notes.visits_to(wanted)
+        reads = read_count + notes.visit_borders.searchsorted(visits, "right") - 1
+        pending.append((site_of[wanted[which]], notes.names, reads, notes.codes[visits]))
+        read_count, row_count = read_count + len(notes.visit_borders) - 1, row_count + len(visits)
+        if read_count + row_count >= _ROWS_PER_WRITE:
+            yield tuple(map(np.concatenate, zip(*pending, strict=True)))
+            pending, read_count, row_count = [], 0, 0
     if pending:
-        job.write_rows("reads", pl.concat(pending))
+        yield tuple(map(np.concatenate, zip(*pending, strict=True)))
 
 
 def _read_notes(path: Path) -> Iterator[_Notes]:
-    size = path.stat().st_size
     with path.open("rb") as stream:
-        while stream.tell() < size:
-            yield _Notes(*(np.load(stream) for _ in _Notes._fields))
+        while size := int.from_bytes(stream.read(8)):
+            yield _Notes(**load(stream.read(size)))

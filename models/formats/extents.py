@@ -52,24 +52,25 @@ def _measure(
 ) -> int:
     exon = 0
     for record in range(len(start)):
-        position = exon_start = start[record]
-        skipped = query = clipped = 0
-        for word in data[cigar_starts[record] : cigar_starts[record] + 4 * operations[record]].view(
-            np.uint32
-        ):
-            operation, length = word & 15, word >> 4
+        cigar = data[cigar_starts[record] : cigar_starts[record] + 4 * operations[record]].view(np.uint32)
+        columns = query = clipped = introns = 0
+        for i in range(len(cigar)):
+            operation, length = cigar[i] & 15, np.int64(cigar[i] >> 4)
+            columns += length * ((ALIGNED | DELETED) >> operation & 1)
             query += length * ((ALIGNED | QUERY_ONLY) >> operation & 1)
-            position += length * ((ALIGNED | DELETED) >> operation & 1)
-            if (INTRON | _SOFT_CLIP) >> operation & 1:
-                if _SOFT_CLIP >> operation & 1:
-                    clipped += length
-                    continue
+            clipped += length * (_SOFT_CLIP >> operation & 1)
+            introns += INTRON >> operation & 1
+        position = exon_start = start[record]
+        for word in cigar[: len(cigar) if introns else 0]:
+            operation, length = word & 15, word >> 4
+            if INTRON >> operation & 1:
                 exons[exon, 0], exons[exon, 1], exons[exon, 2] = record, exon_start, position
                 exon += 1
-                skipped += length
-                position = exon_start = position + length
-        exons[exon, 0], exons[exon, 1], exons[exon, 2] = record, exon_start, position
+                exon_start = position + length
+            position += length * ((ALIGNED | DELETED | INTRON) >> operation & 1)
+        end = position if introns else position + columns
+        exons[exon, 0], exons[exon, 1], exons[exon, 2] = record, exon_start, end
         exon += 1
-        by_record[0, record], by_record[1, record] = position, position - start[record] - skipped
+        by_record[0, record], by_record[1, record] = end, columns
         by_record[2, record], by_record[3, record] = query, clipped
     return exon

@@ -133,11 +133,11 @@ def _convolve_bins(
             all_false *= (false_alphas[i] + m) / (false_total + seen + m)
             odds = (true_alphas[i] + m) / (false_alphas[i] + count - m - 1)
             term[m + 1] = term[m] * odds * (count - m) / (m + 1)
-        for m in range(seen + count, -1, -1):
-            total = 0.0
-            for here in range(max(0, m - seen), min(count, m) + 1):
-                total += term[here] * ways[m - here]
-            ways[m] = total
+        ways[seen + 1 : seen + count + 1] = 0
+        for m in range(seen, -1, -1):
+            earlier, later = ways[m], ways[m + 1 :]
+            for here in range(count):
+                later[here] += earlier * term[here + 1]
         seen += count
     return all_false
 

@@ -68,9 +68,9 @@ class ReadScore:
         return cls(mean, scale, linear, quadratic, np.quantile(scores, BIN_QUANTILES))
 
     def bins(self, features: np.ndarray) -> np.ndarray:
-        standard = (features - self.mean) / self.scale
-        scores = np.einsum("ij,ij->i", standard @ self.quadratic + self.linear, standard)
-        return np.searchsorted(self.borders, scores)
+        standard = (features.T - self.mean[:, None]) / self.scale[:, None]
+        scores = np.einsum("ij,ij->j", self.quadratic.T @ standard + self.linear[:, None], standard)
+        return np.sum(scores > self.borders[:, None], axis=0, dtype=np.uint8)
 
 
 def qualities_of(features: np.ndarray) -> np.ndarray:
@@ -86,7 +86,7 @@ def call_features(columns: Columns, visits: np.ndarray, centres: np.ndarray) -> 
 def _call_features(
     columns: Columns, reads: np.ndarray, visited: np.ndarray, centres: np.ndarray
 ) -> np.ndarray:
-    features = np.empty((len(centres), _FEATURES), np.float32)
+    features = np.empty((_FEATURES, len(centres)), np.float32).T  # numpy is faster along the long side
     read_quality = 0.0
     for row in range(len(centres)):
         read, column, centre = reads[row], visited[row], centres[row]

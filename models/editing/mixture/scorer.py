@@ -8,7 +8,7 @@ import numpy as np
 
 from models.editing.mixture.context import Design, Profile, Rate, fit_profile, fit_rate, flank_numbers
 from models.editing.mixture.read_score import BINS, ReadScore, call_features
-from models.editing.mixture.realign import SAYS_C, SAYS_U, realign
+from models.editing.mixture.realign import SAYS_U, UNDECIDED, realign
 from models.editing.survey import Survey, evenly, plainly_edited
 from models.errors import InputError
 from models.jit import kernel
@@ -164,7 +164,7 @@ def _training_calls(survey: Survey) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 
 def _classify(score: ReadScore, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
     verdicts, centres = realign(columns)
-    classes = np.where(verdicts == SAYS_C, np.uint8(0), np.uint8(CLASSES - 1))
+    classes = (verdicts == UNDECIDED).view(np.uint8) * np.uint8(CLASSES - 1)
     visits = np.flatnonzero(verdicts == SAYS_U)
     classes[visits] = 1 + score.bins(call_features(columns, visits, centres))
     return classes, centres
@@ -178,11 +178,13 @@ def _add(score: ReadScore, batch: Batch, counts: np.ndarray) -> np.ndarray:
 
 @kernel()
 def _count_classes(columns: Columns, classes: np.ndarray, centres: np.ndarray, counts: np.ndarray) -> None:
-    qualities = columns.qualities
+    qualities, index = columns.qualities, np.uint32
     for visit in range(len(classes)):
-        site, centre = np.uint32(columns.visit_site[visit]), centres[visit]
-        counts[site, CALLS + classes[visit]] += 1
-        if classes[visit] == 0:
-            counts[site, CALLS + CLASSES] += _QUALITY_POINTS[qualities[centre]]
-            beside = _QUALITY_POINTS[qualities[centre - 1]] + _QUALITY_POINTS[qualities[centre + 1]]
-            counts[site, CALLS + CLASSES + 1] += beside
+        site, its_class = index(columns.visit_site[visit]), classes[visit]
+        counts[site, CALLS + its_class] += 1
+        # Multiplying by this is cheaper than a branch that cannot be predicted.
+        is_c = np.int64(its_class == 0)
+        left = (centres[visit] - 1) * is_c
+        beside = _QUALITY_POINTS[qualities[index(left)]] + _QUALITY_POINTS[qualities[index(left + 2)]]
+        counts[site, CALLS + CLASSES] += _QUALITY_POINTS[qualities[index(left + 1)]] * is_c
+        counts[site, CALLS + CLASSES + 1] += beside * is_c
