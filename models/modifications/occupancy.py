@@ -7,6 +7,7 @@ gives the modified share of the rest, and the two are joined. Inosine, miscalled
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ _PROBABILITIES = (BIN_BORDERS[:-1] + BIN_BORDERS[1:]) / 512
 _ODDS = _PROBABILITIES / (1 - _PROBABILITIES)
 _POWERS = np.linspace(1, 4, 61)
 _MIN_CALLS_TO_SHARPEN = 500
+_SITES_TO_TELL_OUTLIERS = 20_000
 _MAX_CHANCE_POWER = 1.2  # binning, and the sites left out, give true ratios a power slightly above 1
 # Fully modified sites show up to about 80% C. Beyond this share of the modified reads, a variant is likelier.
 _MAX_MISCALLED_SHARE = 0.9
@@ -42,19 +44,19 @@ class Calls:
     def histogram(self) -> np.ndarray:
         return self.sites.counts[:, CALLS:]
 
-    @property
+    @cached_property
     def scored(self) -> np.ndarray:
-        return self.histogram.sum(axis=1)
+        return np.einsum("ij->i", self.histogram)  # several times as fast as `sum` on short rows
 
-    @property
+    @cached_property
     def modified(self) -> np.ndarray:
-        return self.histogram[:, BINS // 2 :].sum(axis=1)
+        return np.einsum("ij->i", self.histogram[:, BINS // 2 :])
 
     @property
     def miscalled(self) -> np.ndarray:
         return self.of_base(self.modification.miscall)
 
-    @property
+    @cached_property
     def reads(self) -> np.ndarray:
         """None counts where the basecaller passes the site over, as a model for one motif does."""
         scored = self.scored
@@ -87,11 +89,12 @@ def learn_background(
     sharpened until that holds. Those that are too bold give a background, which only a control can measure.
     """
     unmodified = control if any(len(calls.sites) for calls in control()) else sample
-    false_calls = learn_from_parts(calls.hard_calls() for calls in unmodified())
+    false_calls = learn_from_parts((calls.hard_calls() for calls in unmodified()), _SITES_TO_TELL_OUTLIERS)
     histogram = np.zeros(BINS)
     for calls in unmodified():
         contexts, modified, scored = calls.hard_calls()
-        histogram += calls.histogram[is_ordinary(modified, scored, false_calls.prior(contexts))].sum(axis=0)
+        is_usual = is_ordinary(modified, scored, false_calls.prior(contexts))
+        histogram += is_usual @ calls.histogram.astype(float)
     is_enough = _ODDS ** _POWERS[:, None] @ histogram >= histogram.sum()
     power = _POWERS[is_enough.argmax()] if is_enough.any() else _POWERS[-1]
     miscalls = learn_from_parts(calls.miscalls() for calls in sample() if calls.modification.miscall)
@@ -111,17 +114,14 @@ class Estimates(NamedTuple):
 def estimate_sites(sample: Calls, control: Calls | None, background: Background, min_depth: int) -> Estimates:
     """`control` lies on the sample's sites, and serves those where it has `min_depth` reads."""
     ratios = _ODDS**background.power
-    called, miscalled = estimate_binned(sample.histogram, ratios, 1), _share(*sample.miscalls()[1:])
     has_miscall = sample.modification.miscall is not None
+    called, miscalled = estimate_binned(sample.histogram, ratios, 1), _miscalled_share(sample)
     apparent = either(miscalled, called).value if has_miscall else called.value
     usual = _interval_of(*background.miscalls.prior_from_others(*sample.miscalls())) if has_miscall else None
     control_value, is_controlled = np.full(len(apparent), np.nan), np.zeros(len(apparent), bool)
     if control:
         is_controlled = control.reads >= min_depth
-        false_calls, its_miscalls = (
-            estimate_binned(control.histogram, ratios, 1),
-            _share(*control.miscalls()[1:]),
-        )
+        false_calls, its_miscalls = estimate_binned(control.histogram, ratios, 1), _miscalled_share(control)
         control_value = np.where(is_controlled, either(its_miscalls, false_calls).value, np.nan)
         called = subtract_background(called, *np.where(is_controlled, np.nan_to_num(false_calls[:3]), 0))
         usual = np.where(is_controlled, its_miscalls[:3], usual) if usual is not None else None
@@ -138,8 +138,12 @@ def estimate_sites(sample: Calls, control: Calls | None, background: Background,
     return Estimates(Fractions(*np.where(is_void, np.nan, occupancy)), apparent, control_value, miscalls_only)
 
 
-def _share(counts: np.ndarray, depth: np.ndarray) -> Fractions:
-    return estimate_binned(np.column_stack([depth - counts, counts]), [0, 1], [1, 0])
+def _miscalled_share(calls: Calls) -> Fractions:
+    """Few pairs of counts occur, so each is estimated once."""
+    right = calls.of_base(calls.modification.base).astype(np.int64)
+    pairs, pair_of = np.unique(right << 32 | calls.miscalled, return_inverse=True)
+    shares = estimate_binned(np.column_stack(np.divmod(pairs, 1 << 32)), [0, 1], [1, 0])
+    return Fractions(*(values[pair_of] for values in shares))
 
 
 def _interval_of(wrong: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,22 +12,24 @@ import polars as pl
 from models.errors import InputError
 from models.formats.inputs import job_reference, open_inputs
 from models.formats.modification_beds import write_bed_files
-from models.formats.modification_declarations import Modification
+from models.formats.modification_declarations import MODIFICATIONS, Modification
 from models.job import Job
 from models.modifications.count import checked_tallies, load_calls, modifications_of
 from models.modifications.kind import BACKGROUND, COUNT, ESTIMATE, ModificationParameters
 from models.modifications.occupancy import Background, Calls, estimate_sites, learn_background
 from models.pileup.columns import DELETION
+from models.pileup.sites import SiteCounts, find_keys
 from models.pileup.store import counts_at, place_columns
 from models.samples import Sample
 from models.sites.annotate import annotate
 from models.sites.exclude import excluded_by
 from models.stats.background import MAX_BACKGROUND
-from models.stats.condition_table import compare_conditions
 from models.stats.conditions import check_baseline, controls_of
 from models.stats.miscalls import MiscallRates
 
 _KEYS = ("chrom", "position", "strand", "modification")
+_FILTERS = (None, "miscalls_only", "control_is_modified")
+_DECIMALS = 6  # the estimate is no more exact, and further digits would be a third of the table
 
 
 def learn_backgrounds(job: Job[ModificationParameters]) -> None:
@@ -73,60 +76,69 @@ def estimate(job: Job[ModificationParameters], shard: int) -> None:
     folder, counts = job.shard_folders(COUNT.name)[shard], {}
     for sample in job.samples_with_role("sample"):
         found = [load_calls(job, folder, [sample], each) for each in modifications_of(job, [sample])]
-        frames = [_rows(job, folder, sample, calls, found) for calls in found if len(calls.sites)]
-        if frames:
-            rows = pl.concat(frames).sort("key", maintain_order=True).drop("key")
+        if any(len(calls.sites) for calls in found):
+            rows = _rows(job, folder, sample, [calls for calls in found if len(calls.sites)])
             job.write_rows("occupancy", annotate(job, rows))
             counts[sample.name] = rows.group_by("modification").agg(pl.len(), pl.sum("called")).rows()
     (job.folder / "counts.json").write_text(json.dumps(counts))
 
 
 def _rows(
-    job: Job[ModificationParameters], folder: Path, sample: Sample, calls: Calls, others: Sequence[Calls]
+    job: Job[ModificationParameters], folder: Path, sample: Sample, found: Sequence[Calls]
 ) -> pl.DataFrame:
-    modification, sites, reference = calls.modification, calls.sites, job_reference(job)
+    """In the order of the reference."""
+    reference = job_reference(job)
     assert reference
+    places = SiteCounts.join([replace(calls.sites, counts=calls.sites.counts[:, :0]) for calls in found])
+    order = np.argsort(places.key, kind="stable")
+    parts = [_columns(job, folder, sample, calls, found) for calls in found]
+    rows = place_columns(places.select(order), reference).hstack(
+        pl.DataFrame({name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]})
+    )
+    filters = excluded_by(job, rows).fill_null(pl.Series(_FILTERS).gather(rows["filter"]))
+    return rows.with_columns(
+        pl.col(pl.Float64).round(_DECIMALS),
+        sample=pl.lit(sample.name),
+        condition=pl.lit(sample.condition, pl.String),
+        modification=pl.Series([each.name for each in MODIFICATIONS]).gather(rows["modification"]),
+        filter=filters,
+        called=pl.col("called") & filters.is_null(),
+    )
+
+
+def _columns(
+    job: Job[ModificationParameters], folder: Path, sample: Sample, calls: Calls, others: Sequence[Calls]
+) -> dict[str, np.ndarray]:
+    """`modification` and `filter` are numbers here."""
+    modification, sites = calls.modification, calls.sites
     control = None
     if controls := controls_of(sample, job.samples):
         control = Calls(modification, counts_at(load_calls(job, folder, controls, modification).sites, sites))
     found = estimate_sites(calls, control, _background(job, sample, modification), job.params.min_depth)
-    rivals = [
-        other for other in others if other is not calls and other.modification.base == modification.base
-    ]
+    of_rivals = np.zeros(len(sites), np.int64)
+    for other in others:
+        if other is not calls and other.modification.base == modification.base:
+            index = find_keys(other.sites.key, sites.key)
+            of_rivals += other.modified[index] * (index >= 0)
     right_base = calls.of_base(modification.base)
-    rows = place_columns(sites, reference)
-    own_filter = pl.Series([None, "miscalls_only", "control_is_modified"]).gather(
-        np.where(found.control > MAX_BACKGROUND, 2, found.miscalls_only)
-    )
-    filters = excluded_by(job, rows).fill_null(own_filter)
-    columns = {
-        "key": sites.key,
+    return {
+        "modification": np.full(len(sites), MODIFICATIONS.index(modification), np.uint32),
         "reads": calls.reads,
         "occupancy": found.occupancy.value,
         "low": found.occupancy.low,
         "high": found.occupancy.high,
         "effective_reads": found.occupancy.effective_reads,
         "apparent_occupancy": found.apparent,
-        "control_occupancy": found.control,
-        "called": (found.occupancy.low > job.params.min_occupancy) & filters.is_null().to_numpy(),
-        "filter": filters,
+        **({"control_occupancy": found.control, "control_reads": control.reads} if control else {}),
+        "called": found.occupancy.low > job.params.min_occupancy,
+        "filter": np.where(found.control > MAX_BACKGROUND, 2, found.miscalls_only),
         "modified_reads": calls.modified,
-        "other_modification_reads": sum(
-            (Calls(rival.modification, counts_at(rival.sites, sites)).modified for rival in rivals),
-            np.zeros(len(sites), np.int64),
-        ),
+        "other_modification_reads": of_rivals,
         "miscalled_reads": calls.miscalled,
         "other_base_reads": sites.depth - right_base - calls.miscalled,
         "deleted_reads": sites.counts[:, DELETION],
         "no_call_reads": right_base - calls.scored,
     }
-    return rows.hstack(
-        pl.DataFrame(columns | ({"control_reads": control.reads} if control else {}))
-    ).with_columns(
-        sample=pl.lit(sample.name),
-        condition=pl.lit(sample.condition, pl.String),
-        modification=pl.lit(modification.name),
-    )
 
 
 def merge(job: Job[ModificationParameters]) -> None:
@@ -172,6 +184,8 @@ def _bed_rows(part: Path) -> pl.DataFrame:
 
 
 def _compare(job: Job[ModificationParameters], parts: Sequence[Path], baseline: str | None) -> None:
+    from models.stats.condition_table import compare_conditions  # scipy.special is slow to import
+
     scans = [pl.scan_parquet(part, glob=False) for part in parts]
     called = pl.concat(scan.filter("called").select(_KEYS).collect() for scan in scans).unique().lazy()
     columns = [*_KEYS, "sample", "condition", "occupancy", "effective_reads"]

@@ -86,8 +86,8 @@ def _count_calls(
 ) -> np.ndarray:
     fates = np.empty(len(spans), np.int64)
     longest = np.max(np.diff(columns.query_borders)) if len(spans) else 0
-    bins = np.empty((slots.max() + 1, longest), np.uint8)
-    places = np.empty((N + 1, longest), np.uint32)
+    bins = np.empty((slots.max() + 1, N + 1, longest), np.uint8)
+    ranks = np.empty(longest, np.uint32)
     for read in range(len(spans)):
         first = columns.query_borders[read]
         bases = columns.bases[first : columns.query_borders[read + 1]]
@@ -98,16 +98,31 @@ def _count_calls(
         elif length != len(bases) and (length >= 0 or is_clipped):
             fates[read] = _OTHER_SEQUENCE
         else:
-            fates[read] = _WITH_CALLS if _decode(mm, ml, bases, slots, met, places, bins) else _MALFORMED
+            fates[read] = _WITH_CALLS if _decode(mm, ml, bases, slots, met, ranks, bins) else _MALFORMED
         if fates[read] == _WITH_CALLS:
-            for visit in range(columns.visit_borders[read], columns.visit_borders[read + 1]):
-                column = np.uint32(columns.visit_column[visit])
-                if columns.call[column] == columns.reference[column]:
-                    site, at = np.uint32(columns.visit_site[visit]), np.uint32(columns.query[column] - first)
-                    for slot in range(len(bins)):
-                        if bins[slot, at] != _NO_CALL:
-                            counts[site, np.uint32(CALLS + BINS * slot + bins[slot, at])] += 1
+            _add_calls(columns, read, ranks, bins, counts)
     return fates
+
+
+@kernel()
+def _add_calls(columns: Columns, read: int, ranks: np.ndarray, bins: np.ndarray, counts: np.ndarray) -> None:
+    visits = slice(columns.visit_borders[read], columns.visit_borders[read + 1])
+    visit_column, visit_site = columns.visit_column[visits], columns.visit_site[visits]
+    reference, call, query, first = (
+        columns.reference,
+        columns.call,
+        columns.query,
+        columns.query_borders[read],
+    )
+    for visit in range(len(visit_site)):
+        column = np.uint32(visit_column[visit])
+        base = call[column]
+        if base == reference[column]:
+            site, rank = np.uint32(visit_site[visit]), ranks[np.uint32(query[column] - first)]
+            for slot in range(len(bins)):
+                found = bins[slot, base, rank]
+                # No branch, as the bases come in no order that the processor could predict.
+                counts[site, np.uint32(CALLS + BINS * slot + found % BINS)] += found != _NO_CALL
 
 
 @kernel()
@@ -152,22 +167,37 @@ def _number(text: np.ndarray, at: int) -> tuple[int, int]:
 
 
 @kernel()
+def _place_calls(mm: np.ndarray, at: int, values: np.ndarray, bins: np.ndarray) -> tuple[int, int]:
+    """Follows one list of skips. Gives its end and its length, or -1 if it outruns the bases or values."""
+    place, calls = -1, 0
+    while mm[np.uint64(at)] == _COMMA:
+        skip, at = _number(mm, at + 1)
+        place += skip + 1
+        if place >= len(bins) or calls >= len(values):
+            return at, -1
+        bins[np.uint64(place)] = _BIN_OF[values[np.uint64(calls)]]
+        calls += 1
+    return at, calls
+
+
+@kernel()
 def _decode(
     mm: np.ndarray,
     ml: np.ndarray,
     bases: np.ndarray,
     slots: np.ndarray,
     met: np.ndarray,
-    places: np.ndarray,
+    ranks: np.ndarray,
     bins: np.ndarray,
 ) -> bool:
-    """Fills `bins[slot, base of the read]`. False if the tags do not fit each other or the read."""
-    bins[:, : len(bases)] = _NO_CALL
+    """Fills `bins[slot, base, rank]`, and each base's rank among its like. False if the tags do not fit."""
     totals = np.zeros(N + 1, np.int64)
     for index in range(len(bases)):
-        base = bases[index]
-        places[base, np.uint64(totals[base])] = index
-        totals[base] += 1
+        ranks[index] = totals[bases[index]]
+        totals[bases[index]] += 1
+    for slot in range(len(bins)):
+        for base in range(N + 1):
+            bins[slot, base, : totals[base]] = _NO_CALL
     totals[N] = len(bases)  # a group of N counts every base
     at = used = 0
     while mm[-1] == 0 and mm[at]:
@@ -190,18 +220,12 @@ def _decode(
                 if is_named and _KNOWN[each, 0] == base and strand == _PLUS:
                     known, slot = each, slots[each]
             met[known] = True
-            if slot >= 0 and skipped_are_unmodified:
-                for index in places[base, : totals[base]]:
-                    bins[slot, index] = _SKIPPED_BIN
-            at, place, calls = calls_start, -1, 0
-            while mm[np.uint64(at)] == _COMMA:
-                skip, at = _number(mm, at + 1)
-                place, value = place + skip + 1, used + calls * codes + code
-                if place >= totals[base] or value >= len(ml):
-                    return False
-                if slot >= 0:
-                    bins[slot, places[base, np.uint64(place)]] = _BIN_OF[ml[np.uint64(value)]]
-                calls += 1
+            own = bins[slot, base, : totals[base]] if slot >= 0 else np.empty(totals[base], np.uint8)
+            if skipped_are_unmodified:
+                own[:] = _SKIPPED_BIN
+            at, calls = _place_calls(mm, calls_start, ml[used + code :: codes], own)
+            if calls < 0:
+                return False
         if codes == 0 or (mm[at] != _SEMICOLON and mm[at]):
             return False
         at, used = at + (mm[at] != 0), used + calls * codes

@@ -37,8 +37,9 @@ def simulate_calls(
     separation: float = 4.5,
     timidity: float = 1.0,
     seed: int = 0,
+    called: Sequence[Modification] = (M6A, PSI),
 ) -> Path:
-    """Reads of the whole contig "gene", with ψ and m6A calls.
+    """Reads of the whole contig "gene", with calls of the `called` modifications at each of their bases.
 
     A call's log odds are normal, `separation` standard deviations apart, and true log likelihood ratios until
     they are divided by `timidity`.
@@ -63,7 +64,7 @@ def simulate_calls(
                 for site in sites
                 if modified[site][int(str(record.query_name))]
             }
-            _add_calls(rng, record, marks, separation, timidity)
+            _add_calls(rng, record, called, marks, separation, timidity)
             bam.write(record)
     pysam.index(str(path))
     return path
@@ -72,6 +73,7 @@ def simulate_calls(
 def _add_calls(
     rng: np.random.Generator,
     record: pysam.AlignedSegment,
+    called: Sequence[Modification],
     marks: Mapping[int, Modification],
     separation: float,
     timidity: float,
@@ -81,7 +83,7 @@ def _add_calls(
         :: -1 if record.is_reverse else 1
     ]
     text, values = "", array("B")
-    for modification in (M6A, PSI):
+    for modification in called:
         marked = [position for position, mark in marks.items() if mark == modification]
         is_modified = np.isin(positions[bases == modification.base], marked)
         log_odds = rng.normal((is_modified - 0.5) * separation**2, separation) / timidity

@@ -6,7 +6,8 @@ count is beta-binomial. That is what keeps a deep site from being significant fo
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from math import exp, lgamma
+from functools import cache
+from math import exp, lgamma, log
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,6 @@ from numpy.typing import ArrayLike
 from models.jit import kernel
 
 CONTEXTS = 5**4
-_MAX_LEARNING_SITES = 100_000
 
 _INNER_PAIR = np.arange(CONTEXTS) // 5 % 25
 _TYPICAL_RATE, _TYPICAL_SHAPE = 0.02, 1.5
@@ -67,17 +67,14 @@ class MiscallRates:
         return shapes, shapes * (1 - means) / means
 
 
-def learn_from_parts(parts: Iterable[Sequence[np.ndarray]]) -> MiscallRates:
+def learn_from_parts(parts: Iterable[Sequence[np.ndarray]], max_sites: int = 100_000) -> MiscallRates:
     """Each part has the arguments of `learn_miscall_rates`. Only the deepest sites are kept."""
     kept = np.empty((3, 0), np.int64)
     for part in parts:
-        kept = np.hstack([kept, np.array(part)[:, part[2] >= _least_depth(kept)]])
-        kept = kept[:, np.sort(np.argsort(-kept[2], kind="stable")[:_MAX_LEARNING_SITES])]
+        shallowest = kept[2].min() if kept.shape[1] == max_sites else 0
+        kept = np.hstack([kept, np.array(part)[:, part[2] > shallowest]])
+        kept = kept[:, np.sort(np.argsort(-kept[2], kind="stable")[:max_sites])]
     return learn_miscall_rates(*kept)
-
-
-def _least_depth(kept: np.ndarray) -> int:
-    return int(kept[2].min()) + 1 if kept.shape[1] == _MAX_LEARNING_SITES else 1
 
 
 def learn_miscall_rates(contexts: np.ndarray, miscalls: np.ndarray, depth: np.ndarray) -> MiscallRates:
@@ -106,35 +103,54 @@ def _weights(miscalls: np.ndarray, depth: np.ndarray, prior: Beta) -> np.ndarray
 
 
 def is_ordinary(miscalls: np.ndarray, depth: np.ndarray, prior: Beta) -> np.ndarray:
-    return upper_tail(miscalls, depth, *prior) > _OUTLIER_P_VALUE
+    return upper_tail(miscalls, depth, *prior, enough=_OUTLIER_P_VALUE) > _OUTLIER_P_VALUE
 
 
 def _best_shape(rates: MiscallRates, contexts: np.ndarray, miscalls: np.ndarray, depth: np.ndarray) -> float:
     counts = miscalls.astype(np.int64), depth.astype(np.int64)
     wrong, right = rates.prior_from_others(contexts, miscalls, depth)
-    scales = (1 / (1 + wrong * (1 / shape - 1 / rates.shape)) for shape in _SHAPES)
-    fits = [_log_likelihood(*counts, wrong * scale, right * scale) for scale in scales]
-    # Shallow sites say little of the shape, and then a typical one stands.
-    return float(_SHAPES[np.argmax(fits - np.log(_SHAPES / _TYPICAL_SHAPE) ** 2)])
+
+    @cache
+    def fit(index: int) -> float:
+        scale = 1 / (1 + wrong * (1 / _SHAPES[index] - 1 / rates.shape))
+        # Shallow sites say little of the shape, and then a typical one stands.
+        return (
+            _log_likelihood(*counts, wrong * scale, right * scale) - log(_SHAPES[index] / _TYPICAL_SHAPE) ** 2
+        )
+
+    best = int(np.abs(_SHAPES - rates.shape).argmin())
+    while (better := max(best, max(best - 1, 0), min(best + 1, len(_SHAPES) - 1), key=fit)) != best:
+        best = better
+    return float(_SHAPES[best])
 
 
-def upper_tail(miscalls: np.ndarray, depth: np.ndarray, wrong: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The chance of at least `miscalls` in `depth` reads, at a rate that is Beta(`wrong`, `right`)."""
-    return _upper_tails(miscalls.astype(np.int64), depth.astype(np.int64), wrong, right)
+def upper_tail(
+    miscalls: np.ndarray, depth: np.ndarray, wrong: np.ndarray, right: np.ndarray, enough: float = 1.0
+) -> np.ndarray:
+    """The chance of at least `miscalls` in `depth` reads, at a rate that is Beta(`wrong`, `right`).
+
+    Of a chance above `enough`, the result may only say that much.
+    """
+    return _upper_tails(miscalls.astype(np.int64), depth.astype(np.int64), wrong, right, enough)
+
+
+@kernel()
+def _log_rising(start: float, count: int) -> float:
+    """Of start · (start + 1) · …, with `count` factors. A short product is much quicker than lgamma."""
+    if count > 24:
+        return lgamma(start + count) - lgamma(start)
+    product = 1.0
+    for step in range(count):
+        product *= start + step
+    return log(product)
 
 
 @kernel()
 def _log_probability(k: int, n: int, a: float, b: float) -> float:
-    choices = lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1)
-    return (
-        choices
-        + lgamma(k + a)
-        + lgamma(n - k + b)
-        - lgamma(n + a + b)
-        + lgamma(a + b)
-        - lgamma(a)
-        - lgamma(b)
-    )
+    of_right_calls = _log_rising(b, n - k) - _log_rising(a + b, n)
+    if k == 0:
+        return of_right_calls
+    return of_right_calls + _log_rising(a, k) + _log_rising(n - k + 1.0, k) - _log_rising(1.0, k)
 
 
 @kernel()
@@ -147,7 +163,9 @@ def _log_likelihood(miscalls: np.ndarray, depth: np.ndarray, wrong: np.ndarray, 
 
 
 @kernel()
-def _upper_tails(miscalls: np.ndarray, depth: np.ndarray, wrong: np.ndarray, right: np.ndarray) -> np.ndarray:
+def _upper_tails(
+    miscalls: np.ndarray, depth: np.ndarray, wrong: np.ndarray, right: np.ndarray, enough: float
+) -> np.ndarray:
     tails = np.ones(len(depth))
     for site in range(len(depth)):
         k, n, a, b = miscalls[site], depth[site], wrong[site], right[site]
@@ -158,6 +176,8 @@ def _upper_tails(miscalls: np.ndarray, depth: np.ndarray, wrong: np.ndarray, rig
         at = k if above else k - 1
         term = total = 1.0
         first = exp(_log_probability(at, n, a, b))
+        if (first if above else first * (n - at) * (at + a) / (k * (n - k + b))) > enough:
+            continue  # the chance of exactly k is enough
         while (at < n if above else at > 0) and term > 1e-12 * total:
             if above:
                 term *= (n - at) * (at + a) / ((at + 1) * (n - at - 1 + b))

@@ -70,11 +70,12 @@ def estimate_binned(
     """
     weight = np.atleast_2d(np.asarray(counts, float))
     groups, bins = weight.shape
-    profiles = (
-        np.clip(np.broadcast_to(np.asarray(profile, float), weight.shape), _SMALLEST_LIKELIHOOD, 1e30).ravel()
-        for profile in (marked, unmarked)
+    profiles = [np.clip(np.asarray(each, float), _SMALLEST_LIKELIHOOD, 1e30) for each in (marked, unmarked)]
+    shape = weight.shape if max(profile.ndim for profile in profiles) > 1 else bins
+    of_marked, of_unmarked = (np.broadcast_to(profile, shape).flatten() for profile in profiles)
+    fits = _fit_groups(
+        np.require(weight, requirements="CW").ravel(), of_marked, of_unmarked, np.arange(groups + 1) * bins
     )
-    fits = _fit_groups(weight.flatten(), next(profiles), next(profiles), np.arange(groups + 1) * bins)
     return _widen(fits, unmarked_sd, marked_sd)
 
 
@@ -124,14 +125,18 @@ def _widen(fits: np.ndarray, unmarked_sd: ArrayLike, marked_sd: ArrayLike) -> Fr
 def _fit_groups(
     weight: np.ndarray, marked: np.ndarray, unmarked: np.ndarray, borders: np.ndarray
 ) -> np.ndarray:
+    """Groups of one size may share a single run of `marked` and `unmarked`."""
     fits = np.empty((4, len(borders) - 1))
     terms = np.empty((len(weight) if len(borders) < 2 else np.max(borders[1:] - borders[:-1]), 3))
     for group in range(len(borders) - 1):
-        count = 0
+        count, shift = 0, borders[group] if len(marked) < len(weight) else 0
         for i in range(borders[group], borders[group + 1]):
-            if weight[i] > 0 and marked[i] != unmarked[i]:
-                terms[count, 0], terms[count, 1], terms[count, 2] = weight[i], marked[i], unmarked[i]
-                count += 1
+            terms[count, 0], terms[count, 1], terms[count, 2] = (
+                weight[i],
+                marked[i - shift],
+                unmarked[i - shift],
+            )
+            count += (weight[i] > 0) & (terms[count, 1] != terms[count, 2])
         if count == 0:
             fits[0, group], fits[1, group], fits[2, group], fits[3, group] = np.nan, 0.0, 1.0, 0.0
             continue
