@@ -13,6 +13,7 @@ import pysam
 from models.align.basecalls import flip
 from models.align.collect import list_batches
 from models.align.kind import AlignParameters
+from models.align.memory import room_for
 from models.formats.alignments import create_scratch_bam, open_alignments, read_records
 from models.formats.inputs import job_reference
 from models.job import Job
@@ -60,7 +61,13 @@ def plan(job: Job[AlignParameters]) -> list[list[int]]:
 
 
 def align(job: Job[AlignParameters], numbers: list[int]) -> None:
-    aligner, buffer = _aligner(job, str(job.stage_folder("index") / _INDEX_FILE)), mappy.ThreadBuffer()
+    index = job.stage_folder("index") / _INDEX_FILE
+    with room_for(index.stat().st_size):
+        _align_batches(job, _aligner(job, str(index)), numbers)
+
+
+def _align_batches(job: Job[AlignParameters], aligner: Any, numbers: list[int]) -> None:
+    buffer = mappy.ThreadBuffer()
     rows: list[dict[str, Any]] = []
     with open_alignments(list_batches(job)[0], "a batch") as batch:
         header = batch.header.copy()

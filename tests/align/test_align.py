@@ -2,11 +2,15 @@ import gzip
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
+import psutil
 import pysam
 import pytest
 
+from models.align.memory import room_for
 from models.errors import InputError
 from models.simulate.align import example
 from tests.formats.layer import job_before
@@ -157,3 +161,18 @@ def test_without_mappy_the_refusal_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "mappy", None)
     with pytest.raises(InputError, match=r"epipore\[align\]"):
         check(None)
+
+
+def test_processes_take_turns_with_an_index_that_memory_holds_once():
+    entered = threading.Event()
+
+    def load(index_bytes):
+        with room_for(index_bytes):
+            entered.set()
+
+    with ThreadPoolExecutor() as pool, room_for(memory := psutil.virtual_memory().total):
+        pool.submit(load, memory // 1000).result()
+        entered.clear()
+        pool.submit(load, memory)
+        assert not entered.wait(0.3)
+    assert entered.is_set()
