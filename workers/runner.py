@@ -24,6 +24,7 @@ from workers.publishing import publish
 from workers.supervisor import Child, ChildDied, Limits, Watch
 
 _DEFAULT_MEMORY_SHARE = 0.8
+_LINGERING_POLLS, _POLL_S = 50, 0.1
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Runner:
 
     def drain(self) -> None:
         try:
-            while not self._stopping.is_set() and (claim := self._claim()):
+            while not self._stopping.is_set() and (claim := self._claim() or self._claim_following()):
                 try:
                     self._attempt(claim)
                 except jobs.StaleClaim:
@@ -53,6 +54,18 @@ class Runner:
     def _claim(self) -> jobs.Claim | None:
         with self._service.sessions.begin() as session:
             return jobs.claim_next(session, self._queue, self._service.settings.lease_s)
+
+    def _claim_following(self) -> jobs.Claim | None:
+        """While others end a phase of the same analysis, the child stays warm for the next."""
+        for _ in range(_LINGERING_POLLS if self._child else 0):
+            with self._service.sessions() as session:
+                is_waiting = jobs.has_waiting_step(session, self._queue)
+                status = session.scalar(select(Analysis.status).where(Analysis.id == self._last_analysis_id))
+            if is_waiting and (claim := self._claim()):
+                return claim
+            if status != "running" or self._stopping.wait(_POLL_S):
+                break
+        return None
 
     def _attempt(self, claim: jobs.Claim) -> None:
         try:
