@@ -99,9 +99,10 @@ def unfold(
     )
     exons = np.stack([extents.exon_record, exon_rows, exon_lengths, first_sites, last_sites], axis=1)
     _unfold_exons(exons, reverse, row_bases, site_rows, row_sites[site_rows], out)
-    out = out._replace(
-        **{name: getattr(out, name)[: column_borders[-1]] for name in ("reference", "call", "query")}
-    )
+    # One base stays beyond the last, for a final deletion to point to.
+    by_base = {name: getattr(out, name)[: query_borders[-1] + 1] for name in ("bases", "qualities")}
+    by_column = {name: getattr(out, name)[: column_borders[-1]] for name in ("reference", "call", "query")}
+    out = out._replace(**by_base, **by_column)
     if out.bases.max() == _SAME_AS_REFERENCE:
         same = out.call == _SAME_AS_REFERENCE
         out.call[same] = out.bases[out.query[same]] = out.reference[same]
