@@ -1,17 +1,20 @@
 """Fitted two-class classifiers as plain arrays. Scoring needs no scikit-learn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from models.learn.model_file import ArrayReader, Arrays, BadModel, prefixed
+from models.learn.model_file import ArrayReader, Arrays, BadModel, MemberType, prefixed
 from models.learn.trees import Trees
 
-MemberType = Literal["boosting", "forest", "network", "linear", "kernel_machine", "neighbours"]
-
 NEIGHBOURS = 5
+MISLABELLED_SHARE = 0.02
+"""What a window network assumes of each class. It then spends nothing on fitting those rows."""
+_BUMP_CENTRES, _BUMP_WIDTH = np.arange(-3, 4, dtype=np.float32), 1.2
+BUMP_INPUTS = len(_BUMP_CENTRES) + 2
 _VALUES_PER_BLOCK = 1 << 20
 
 
@@ -19,10 +22,17 @@ def logistic(log_odds: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * log_odds)
 
 
-def _vote_log_odds(share: np.ndarray) -> np.ndarray:
+def _vote_log_odds(share: np.ndarray, doubt: float = 0.01) -> np.ndarray:
     """A unanimous vote is not certainty."""
-    share = 0.01 + 0.98 * share.clip(0, 1)
+    share = doubt + (1 - 2 * doubt) * share.clip(0, 1)
     return np.log(share / (1 - share))
+
+
+def _in_blocks(
+    function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, values_per_row: int
+) -> np.ndarray:
+    step = max(_VALUES_PER_BLOCK // values_per_row, 1)
+    return np.concatenate([function(rows[first : first + step]) for first in range(0, len(rows), step)])
 
 
 class Member(Protocol):
@@ -72,23 +82,75 @@ class Network:
     bias: np.ndarray
 
     def log_odds(self, rows: np.ndarray) -> np.ndarray:
-        blocks = np.array_split(rows, 1 + len(rows) * len(self.hidden_weights) // _VALUES_PER_BLOCK)
-        hidden = (
-            ramp_inputs(block, self.ramps) @ self.hidden_weights + self.hidden_bias
-            for block in blocks
-            if len(block)
-        )
-        return np.concatenate([np.maximum(units, 0) @ self.weights for units in hidden]) + self.bias
+        def of_block(block: np.ndarray) -> np.ndarray:
+            hidden = ramp_inputs(block, self.ramps) @ self.hidden_weights + self.hidden_bias
+            return np.maximum(hidden, 0) @ self.weights + self.bias
+
+        return _in_blocks(of_block, rows, sum(self.hidden_weights.shape))
 
     @classmethod
     def read(cls, arrays: ArrayReader, columns: int) -> Self:
         ramps = arrays.get("ramps", np.float32, None, 3)
-        hidden = arrays.get("hidden_weights", np.float32, columns * len(ramps), None)
-        hidden_bias, output = (
-            arrays.get("hidden_bias", np.float32, hidden.shape[1]),
-            Linear.read(arrays, hidden.shape[1]),
+        return cls(ramps, *_read_last_layers(arrays, columns * len(ramps)))
+
+
+def bump_inputs(rows: np.ndarray, flagged: np.ndarray) -> np.ndarray:
+    """[feature, input, row]: the value, its nearness to each of a few points, and whether it is missing."""
+    inputs = np.zeros((len(flagged), BUMP_INPUTS, len(rows)), np.float32)
+    inputs[:, 0], inputs[flagged, -1] = np.split(rows.T, [len(flagged)])
+    distances = (inputs[:, :1] - _BUMP_CENTRES[:, None]) / _BUMP_WIDTH
+    inputs[:, 1:-1] = np.exp(-(distances**2)) * (1 - inputs[:, -1:])
+    return inputs
+
+
+@dataclass(frozen=True)
+class WindowNetwork:
+    """Rectified units that each see a few adjacent features, as `bump_inputs`, and a layer over them all.
+
+    Adjacent features are mostly adjacent k-mers, whose currents move together.
+    `window_weights` is [window, unit, feature in the window, input].
+    """
+
+    flagged: np.ndarray
+    window_weights: np.ndarray
+    window_bias: np.ndarray
+    hidden_weights: np.ndarray
+    hidden_bias: np.ndarray
+    weights: np.ndarray
+    bias: np.ndarray
+
+    def log_odds(self, rows: np.ndarray) -> np.ndarray:
+        count, unit_count, width, _ = self.window_weights.shape
+        weights = self.window_weights.reshape(count, unit_count, -1)
+
+        def of_block(block: np.ndarray) -> np.ndarray:
+            windows = sliding_window_view(bump_inputs(block, self.flagged), width, axis=0)
+            units = weights @ np.moveaxis(windows, -1, 1).reshape(count, -1, len(block))
+            units += self.window_bias[:, :, None]
+            hidden = (
+                units.clip(0, out=units).reshape(-1, len(block)).T @ self.hidden_weights + self.hidden_bias
+            )
+            return np.maximum(hidden, 0) @ self.weights + self.bias
+
+        return _vote_log_odds(
+            logistic(_in_blocks(of_block, rows, sum(self.hidden_weights.shape))), MISLABELLED_SHARE
         )
-        return cls(ramps, hidden, hidden_bias, output.weights, output.bias)
+
+    @classmethod
+    def read(cls, arrays: ArrayReader, columns: int) -> Self:
+        flagged = arrays.get("flagged", np.bool_, None)
+        window_weights = arrays.get("window_weights", np.float32, None, None, None, BUMP_INPUTS)
+        windows, units, width, _ = window_weights.shape
+        if len(flagged) + flagged.sum() != columns or width + windows - 1 != len(flagged):
+            raise BadModel("a network does not fit the features")
+        window_bias = arrays.get("window_bias", np.float32, windows, units)
+        return cls(flagged, window_weights, window_bias, *_read_last_layers(arrays, windows * units))
+
+
+def _read_last_layers(arrays: ArrayReader, inputs: int) -> tuple[np.ndarray, ...]:
+    hidden = arrays.get("hidden_weights", np.float32, inputs, None)
+    output = Linear.read(arrays, hidden.shape[1])
+    return hidden, arrays.get("hidden_bias", np.float32, hidden.shape[1]), output.weights, output.bias
 
 
 @dataclass(frozen=True)
@@ -101,8 +163,10 @@ class KernelMachine:
     bias: np.ndarray
 
     def log_odds(self, rows: np.ndarray) -> np.ndarray:
-        blocks = _squared_distances(rows, self.points)
-        return np.concatenate([np.exp(-self.gamma * block) @ self.weights for block in blocks]) + self.bias
+        def of_block(block: np.ndarray) -> np.ndarray:
+            return np.exp(-self.gamma * _squared_distances(block, self.points)) @ self.weights + self.bias
+
+        return _in_blocks(of_block, rows, len(self.points))
 
     @classmethod
     def read(cls, arrays: ArrayReader, columns: int) -> Self:
@@ -120,11 +184,12 @@ class Neighbours:
 
     def log_odds(self, rows: np.ndarray) -> np.ndarray:
         count = min(NEIGHBOURS, len(self.points))
-        nearest = [
-            np.argpartition(block, count - 1)[:, :count].copy()
-            for block in _squared_distances(rows, self.points)
-        ]
-        return _vote_log_odds(self.labels[np.concatenate(nearest)].mean(axis=1))
+
+        def of_block(block: np.ndarray) -> np.ndarray:
+            nearest = np.argpartition(_squared_distances(block, self.points), count - 1)[:, :count]
+            return self.labels[nearest].mean(axis=1)
+
+        return _vote_log_odds(_in_blocks(of_block, rows, len(self.points)))
 
     @classmethod
     def read(cls, arrays: ArrayReader, columns: int) -> Self:
@@ -132,20 +197,16 @@ class Neighbours:
         return cls(points, arrays.get("labels", np.bool_, len(points)))
 
 
-def _squared_distances(rows: np.ndarray, points: np.ndarray) -> Iterator[np.ndarray]:
-    points = points.astype(np.float64)
-    for block in np.array_split(rows, 1 + len(rows) * len(points) // _VALUES_PER_BLOCK):
-        yield (
-            (block.astype(np.float64) ** 2).sum(axis=1)[:, None]
-            + (points**2).sum(axis=1)
-            - 2 * block @ points.T
-        )
+def _squared_distances(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    rows, points = rows.astype(np.float64), points.astype(np.float64)
+    return (rows**2).sum(axis=1)[:, None] + (points**2).sum(axis=1) - 2 * rows @ points.T
 
 
 MEMBERS: dict[MemberType, type[Member]] = {
     "boosting": Boosting,
     "forest": Forest,
     "network": Network,
+    "window_network": WindowNetwork,
     "linear": Linear,
     "kernel_machine": KernelMachine,
     "neighbours": Neighbours,
@@ -190,7 +251,9 @@ class Classifier:
 
     def score(self, features: np.ndarray) -> np.ndarray:
         rows = self.scaler(features)
-        return np.mean([member.log_odds(rows) for member in self.members], axis=0)
+        # Alone, a window network is as good as the trees together.
+        votes = [2 if isinstance(member, WindowNetwork) else 1 for member in self.members]
+        return np.average([member.log_odds(rows) for member in self.members], 0, votes)
 
     @property
     def member_types(self) -> list[MemberType]:

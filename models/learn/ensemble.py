@@ -11,14 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
 from models.learn import convert
-from models.learn.classifier import Classifier, Network, Scaler, ramp_inputs
+from models.learn.classifier import Classifier, Network, Scaler
 
 _NORMAL_DECILE_RANGE = 2.563
 _SCALED_LIMIT = 4.0
-# With enough rows, a network learns a feature's bends better when it gets the feature in pieces.
-_ROWS_FOR_RAMPS = 1_000
-_KNOTS = np.array([-_SCALED_LIMIT, -2, -1, -0.5, 0, 0.5, 1, 2, _SCALED_LIMIT], np.float32)
-_RAMPS = np.column_stack([_KNOTS[:-1], _KNOTS[1:], 1 / np.diff(_KNOTS)])
+# Below this, a plain network does as well, and spares the import of torch.
+_ROWS_FOR_WINDOWS = 1_000
 _STRAIGHT = np.array([[-_SCALED_LIMIT, _SCALED_LIMIT, 1]], np.float32)
 
 
@@ -45,25 +43,26 @@ def fit_ensemble(features: np.ndarray, labels: np.ndarray, seed: int) -> Classif
         60, max_features=0.5, min_samples_leaf=max(count // 1500, 1), random_state=seed
     ).fit(rows, labels, weights)
     members = convert.from_histogram_boosting(boosting), convert.from_forest(forest)
-    return Classifier(scaler, [*members, _fit_network(rows, labels, weights, seed)])
+    if count < _ROWS_FOR_WINDOWS:
+        return Classifier(scaler, [*members, _fit_network(rows, labels, weights, seed)])
+    from models.learn.window_training import fit_window_network
+
+    return Classifier(scaler, [*members, fit_window_network(rows, scaler.flagged, labels, weights, seed)])
 
 
 def _fit_network(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int) -> Network:
-    count = len(labels)
-    is_large = count >= _ROWS_FOR_RAMPS
-    ramps = _RAMPS if is_large else _STRAIGHT
     network = MLPClassifier(
         (48,),
-        alpha=min(1.0, 3000 / count) if is_large else min(3.0, 600 / count),
-        learning_rate_init=0.002 if is_large else 0.005,
-        max_iter=int(np.clip(300_000 / count, 10, 80 if is_large else 150)),
+        alpha=min(3.0, 600 / len(labels)),
+        learning_rate_init=0.005,
+        max_iter=150,
         n_iter_no_change=150,
         random_state=seed,
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # it is meant to stop at max_iter
-        network.fit(ramp_inputs(rows, ramps), labels, sample_weight=weights)
-    return convert.from_network(network, ramps)
+        network.fit(rows, labels, sample_weight=weights)
+    return convert.from_network(network, _STRAIGHT)
 
 
 def _robust_scaler(features: np.ndarray) -> Scaler:

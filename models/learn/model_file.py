@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -20,6 +20,9 @@ _RECORD_KEY = "epipore"
 
 Arrays = Mapping[str, np.ndarray]
 Metadata = TypeVar("Metadata", bound=BaseModel)
+MemberType = Literal[
+    "boosting", "forest", "network", "window_network", "linear", "kernel_machine", "neighbours"
+]
 
 
 class ModelHeader(BaseModel):

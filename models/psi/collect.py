@@ -22,10 +22,13 @@ from models.psi.loci import load_loci
 from models.psi.metadata import MAX_FEATURES, UNNAMED_SITE
 from models.psi.places import MAX_SITES, wanted_sites
 from models.psi.shards import Shard, save_tally
+from models.psi.site_model import is_complete
 from models.samples import Sample
 
 MAX_READS_PER_STANDARD = 50_000
 
+# A table of this many reads, all complete, was filtered if the other standard's is far from complete.
+_READS_TO_SHOW_A_FILTER, _FAR_FROM_COMPLETE = 30, 0.8
 _SITES_FILE = "sites.json"
 _READ_ID, _CALL = "read_id", "label"  # names that no feature may have
 
@@ -39,6 +42,7 @@ class StandardReads:
     labels: np.ndarray
     calls: np.ndarray | None
     features_left_out: dict[str, str]
+    incomplete_left_out: int
 
 
 def collect(job: Job[TrainParameters], shard: Shard) -> None:
@@ -97,8 +101,20 @@ def load_standards(job: Job[TrainParameters], site: str) -> StandardReads | None
     names = [name for name in columns if name not in faults]
     if not names:
         raise InputError(f"The standards share no feature that varies at {site}; give both the same columns.")
-    calls = rows[_CALL].to_numpy() if _CALL in rows.columns else None
-    return StandardReads(names, np.column_stack([columns[name] for name in names]), labels, calls, faults)
+    features = np.column_stack([columns[name] for name in names])
+    kept = _filtered_alike(features, labels) if from_tables(job) else np.ones(len(labels), bool)
+    calls = rows[_CALL].to_numpy()[kept] if _CALL in rows.columns else None
+    return StandardReads(names, features[kept], labels[kept], calls, faults, int((~kept).sum()))
+
+
+def _filtered_alike(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The reads to keep. If only one standard had incomplete ones, the model would learn that filter."""
+    complete = is_complete(features)
+    for side in (labels, ~labels):
+        is_whole = side.sum() >= _READS_TO_SHOW_A_FILTER and complete[side].all()
+        if is_whole and complete[~side].mean() < _FAR_FROM_COMPLETE:
+            return complete
+    return np.ones(len(labels), bool)
 
 
 def _fault(values: np.ndarray, labels: np.ndarray) -> str | None:

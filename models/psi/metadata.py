@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from models.formats.detect import InputFile
-from models.learn.model_file import read_metadata
+from models.learn.model_file import MemberType, read_metadata
 from models.psi.kind import PSI_TRAIN, ClassifierName, FeatureSet
 
 FOLDS = 5
@@ -40,9 +40,7 @@ class SiteRecord(Record):
     genome: Place | None = None
     sequence: str | None = Field(None, pattern=f"^[ACGTN]{{{FLANK_BASES}}}T[ACGTN]{{{FLANK_BASES}}}$")
     features: list[Name] = Field(min_length=1, max_length=MAX_FEATURES)
-    members: list[Literal["boosting", "forest", "network", "linear", "kernel_machine", "neighbours"]] = Field(
-        min_length=1, max_length=10
-    )
+    members: list[MemberType] = Field(min_length=1, max_length=10)
     validation: dict[str, float]
 
 

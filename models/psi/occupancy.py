@@ -21,7 +21,7 @@ _SD_PER_RUN_SHIFT = 0.03
 class SiteEstimator:
     def __init__(self, model: SiteModel, feature_names: list[str], params: QuantifyParameters) -> None:
         self._params, self._feature_names = params, [*feature_names, "score"]
-        self._quality = QualityCheck(*model.witnesses)
+        self._quality = QualityCheck(*model.witnesses, counts_incomplete=params.estimator == "mixture")
         # With two bins the mixture estimate is the paper's (r − FPR) / (TPR − FPR), kept within 0 and 1.
         counts = {"mixture": model.counts, "recorrected": model.calls, "count": np.eye(2) * 1e12}
         self._standards = Standards(*counts[params.estimator])

@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtrc
 
+from models.psi.site_model import is_complete
+
 WITNESSES = 1_000
 """The reads that are kept of a standard or sample. More would find only misfits too small to matter."""
 
@@ -22,6 +24,7 @@ MAX_P_VALUE = 1e-4
 _RIDGE = 0.02
 _MIN_CONTROL_READS = 30
 _MAX_RUN_SHIFT = 1.5
+_NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Misfit:
     column: int
     excused: float = 0.0
     """The control's own distance, where it was needed to explain the sample's."""
+    is_filtered: bool = False
+    """The sample has lost its incomplete reads, which the standards kept."""
 
     @property
     def run_shift(self) -> float:
@@ -41,7 +46,7 @@ class Misfit:
 
     @property
     def fails(self) -> bool:
-        return self.distance > MAX_MISFIT and self.p_value < MAX_P_VALUE
+        return self.is_filtered or (self.distance > MAX_MISFIT and self.p_value < MAX_P_VALUE)
 
 
 @dataclass(frozen=True)
@@ -58,10 +63,13 @@ class _Cloud:
 class QualityCheck:
     """Rows are features, with the classifier's score last."""
 
-    def __init__(self, unmodified: np.ndarray, modified: np.ndarray) -> None:
+    def __init__(self, unmodified: np.ndarray, modified: np.ndarray, counts_incomplete: bool = True) -> None:
         pooled = _with_confidence(np.vstack([unmodified, modified]))
         self._ordered = [np.sort(column[~np.isnan(column)]) for column in pooled.T]
         self._unmodified, self._modified = self._cloud(unmodified), self._cloud(modified)
+        shares = [is_complete(rows).mean() for rows in (unmodified, modified)]
+        self._complete_share = max(shares) if counts_incomplete else 1.0
+        self._most_missing = int(np.isnan(pooled[:, :-2]).sum(axis=0).argmax())
         within = (self._unmodified.covariance + self._modified.covariance) / 2
         self._metric = np.linalg.inv(within + _RIDGE * np.eye(len(within)))
         # The metric is fitted to these reads, so new ones lie further out, by this factor.
@@ -72,6 +80,9 @@ class QualityCheck:
         """A modest shift that the control shares belongs to the run, and is no reason to fail."""
         sample = self._cloud(rows)
         misfit = self._measure(sample)
+        share = self._complete_share
+        if share < _NEARLY_ALL and share**sample.reads < MAX_P_VALUE and is_complete(rows).all():
+            return replace(misfit, column=self._most_missing, is_filtered=True)
         if misfit.fails and control_rows is not None and len(control_rows) >= _MIN_CONTROL_READS:
             control = self._cloud(control_rows)
             if (excused := self._measure(control).distance) <= _MAX_RUN_SHIFT:

@@ -1,6 +1,7 @@
 """The stages that train a model per site and join them into one file."""
 
 import json
+from collections.abc import Iterator
 from typing import Any, get_args
 
 import numpy as np
@@ -57,6 +58,7 @@ def train_site(job: Job[TrainParameters], site: str) -> None:
             "members": model.classifiers[0].member_types,
             "validation": trial.validation(),
             "features_left_out": reads.features_left_out,
+            "warnings": list(_warnings(site, reads, trial)),
         }
     (job.folder / _OUTCOME_FILE).write_text(json.dumps(outcome))
 
@@ -87,7 +89,7 @@ def save(job: Job[TrainParameters]) -> None:
     records: list[SiteRecord] = []
     arrays: dict[str, np.ndarray] = {}
     left_out: dict[str, str] = {}
-    untrained = []
+    untrained, warnings = [], []
     for folder in job.shard_folders(TRAIN.name):
         outcome = json.loads((folder / _OUTCOME_FILE).read_text())
         if "features" not in outcome:
@@ -96,6 +98,7 @@ def save(job: Job[TrainParameters]) -> None:
         with np.load(folder / _ARRAYS_FILE) as stored:
             arrays |= prefixed(len(records), stored)
         left_out |= outcome.pop("features_left_out")
+        warnings += outcome.pop("warnings")
         records.append(SiteRecord(**outcome, **origins.get(outcome["name"], {})))
     if not records:
         complete = "" if job.params.classifier == "ensemble" else " that lack no feature"
@@ -115,7 +118,7 @@ def save(job: Job[TrainParameters]) -> None:
             "accuracy": np.mean([record.validation["accuracy"] for record in records]),
             **run,
             "features_left_out": left_out,
-            "warnings": [text for record in records if (text := _warning(record))][:_SITES_IN_SUMMARY],
+            "warnings": warnings[:_SITES_IN_SUMMARY],
             **checked_tallies(job),
         }
     )
@@ -140,13 +143,11 @@ def _origins(job: Job[TrainParameters]) -> dict[str, dict[str, Any]]:
     return origins
 
 
-def _warning(site: SiteRecord) -> str | None:
-    least, most = sorted(site.validation[f"{role}_complete"] for role in ("modified", "unmodified"))
-    if site.validation["auc"] < _WEAK_AUC:
-        return f"The standards of {site.name} are hard to tell apart, so its intervals will be wide."
-    if most == 1 and least < 0.8:
-        return (
-            f"Only one standard of {site.name} has incomplete reads. If the other was filtered, the model "
-            "has learned that filter; filter both or neither."
+def _warnings(site: str, reads: StandardReads, trial: Trial) -> Iterator[str]:
+    if trial.validation()["auc"] < _WEAK_AUC:
+        yield f"The standards of {site} are hard to tell apart, so its intervals will be wide."
+    if reads.incomplete_left_out:
+        yield (
+            f"One standard of {site} has complete reads only, so the other's {reads.incomplete_left_out:,} "
+            "incomplete ones were left out. Unfiltered standards give a model that suits unfiltered samples."
         )
-    return None

@@ -74,7 +74,10 @@ def estimate_binned(
     shape = weight.shape if max(profile.ndim for profile in profiles) > 1 else bins
     of_marked, of_unmarked = (np.broadcast_to(profile, shape).flatten() for profile in profiles)
     fits = _fit_groups(
-        np.require(weight, requirements="CW").ravel(), of_marked, of_unmarked, np.arange(groups + 1) * bins
+        np.require(weight, requirements=["C", "W"]).ravel(),
+        of_marked,
+        of_unmarked,
+        np.arange(groups + 1) * bins,
     )
     return _widen(fits, unmarked_sd, marked_sd)
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from sklearn.ensemble import (
     ExtraTreesClassifier,
     GradientBoostingClassifier,
@@ -11,9 +12,11 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
+from models.formats.detect import InputFile
 from models.learn import convert
-from models.learn.classifier import Neighbours, logistic, ramp_inputs
+from models.learn.classifier import Classifier, Neighbours, WindowNetwork, logistic, ramp_inputs
 from models.learn.ensemble import fit_ensemble
+from models.learn.model_file import BadModel, open_arrays
 from models.learn.validation import cross_fit, fit_calibration, metrics, permutation_importance
 
 
@@ -86,3 +89,24 @@ def test_a_missing_feature_is_evidence():
     rows[labels, 0] = np.nan
     scores = fit_ensemble(rows, labels, 0).score(np.array([[np.nan, 0, 0], [0, 0, 0]], np.float32))
     assert scores[0] > 1 and scores[1] < -1
+
+
+@pytest.mark.parametrize("features", [1, 4])
+def test_a_window_network_learns_a_bend_and_a_gap_and_survives_its_file(features, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1500, features)).astype(np.float32)
+    labels = np.abs(rows[:, -1]) > 0.7
+    rows[labels & (rng.random(1500) < 0.3), -1] = np.nan
+    fitted = fit_ensemble(rows[:1000], labels[:1000], 0)
+    network = Classifier(fitted.scaler, fitted.members[-1:])
+    assert network.member_types == ["window_network"]
+    assert metrics(network.score(rows[1000:]), labels[1000:])["accuracy"] > 0.95
+
+    path = tmp_path / "model.safetensors"
+    save_file({name: np.ascontiguousarray(array) for name, array in fitted.arrays().items()}, path)
+    with open_arrays(InputFile(path, path.name, "model")) as arrays:
+        assert np.allclose(
+            Classifier.read(arrays, fitted.member_types, features).score(rows), fitted.score(rows), atol=1e-4
+        )
+        with pytest.raises(BadModel, match="does not fit"):
+            WindowNetwork.read(arrays.under(2), fitted.scaler.columns + 1)

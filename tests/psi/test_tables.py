@@ -93,6 +93,25 @@ def test_reads_that_fit_neither_standard_get_no_number(data, tmp_path, site, mod
     assert other_run["occupancy"].item() < 0.05
 
 
+def test_a_filter_on_one_table_is_never_taken_for_a_sign_of_psi(model, tmp_path):
+    def complete(reads):
+        return reads.drop_nans("second")
+
+    def row(model, reads, **options):
+        return quantify(model, tmp_path, reads, **options).table("occupancy").row(0, named=True)
+
+    half = complete(simulated(400, 0.5, 3))
+    refused = row(model, half)
+    assert (refused["quality"], refused["misfit_feature"]) == ("fits_neither_standard", "second")
+    assert row(model, half, estimator="recorrected")["apparent_occupancy"] == pytest.approx(0.28, abs=0.06)
+
+    psi = simulated(300, 1, 1)
+    trained, lopsided = train(tmp_path, psi, complete(simulated(200, 0, 2)))
+    assert f"{len(psi) - len(complete(psi))} incomplete ones were left out" in trained.summary["warnings"][0]
+    assert row(lopsided, simulated(400, 0, 4))["apparent_occupancy"] < 0.03
+    assert row(lopsided, half)["occupancy"] == pytest.approx(0.28, abs=0.06)
+
+
 def test_probabilities_are_calibrated_at_even_odds(model, tmp_path):
     probabilities = (
         quantify(model, tmp_path, simulated(20_000, 0.5, 3)).table("reads")["probability"].to_numpy()
