@@ -1,5 +1,6 @@
 """Recognise a file's format from its content. Stored files have no extension, and users' extensions lie."""
 
+import csv
 import gzip
 import re
 import zipfile
@@ -21,6 +22,9 @@ TABLES: tuple[Format, ...] = ("text", "bed", "parquet", "spreadsheet")
 ANNOTATIONS: tuple[Format, ...] = ("gtf", "gff3")
 
 _HEAD_BYTES = 1 << 16
+_TAIL_BYTES = 1 << 17  # no more than `csv` takes as one cell
+_TAIL_LINES = 20
+_LINE_FORMATS = ("sam", "fasta", "vcf", "gtf", "gff3", "bed", "text")
 _GZIP_MAGIC = b"\x1f\x8b"
 _SIGNATURES: tuple[tuple[Format, bytes], ...] = (
     ("bam", rb"BAM\x01"),
@@ -77,6 +81,16 @@ def open_decompressed(path: Path) -> BinaryIO:
 def detect_format(path: Path, name: str) -> Format:
     if path.is_dir():
         return "folder"
+    format = _format_of_head(path, name)
+    if format in _LINE_FORMATS and _ends_in_mid_record(path, format):
+        raise InputError(
+            f"{name} is truncated or damaged, as it stops in the middle of its last line; copy it again from "
+            "its source or, if it is whole, end that line with a line break."
+        )
+    return format
+
+
+def _format_of_head(path: Path, name: str) -> Format:
     head = _read_head(path, name).removeprefix(b"\xef\xbb\xbf")
     if not head.strip():
         raise InputError(f"{name} is empty; check the step that wrote it and give the complete file.")
@@ -97,6 +111,29 @@ def _read_head(path: Path, name: str) -> bytes:
         raise InputError(
             f"{name} cannot be read ({error.strerror}); check its path and permissions."
         ) from error
+
+
+def _ends_in_mid_record(path: Path, format: Format) -> bool:
+    """Many editors end a file without a line break, so only a last line unlike those above shows a cut."""
+    if is_gzipped(path):  # its checksum shows any cut
+        return False
+    with path.open("rb") as stream:
+        is_partial = stream.seek(max(0, path.stat().st_size - _TAIL_BYTES)) > 0
+        *lines, last = re.split(r"\r\n?|\n", stream.read(_TAIL_BYTES).decode(errors="replace"))
+    if format == "sam":  # only programs write it, and a record that has lost tags still parses
+        return bool(last)
+    if format == "fasta":
+        return last.startswith(">")
+    above = [line for line in lines[is_partial:] if line.strip() and not line.startswith("#")][-_TAIL_LINES:]
+    if not above or not last.strip() or last.startswith("#"):
+        return False
+    if format == "gtf" and last.count('"') % 2:
+        return True
+    for separator in "\t;,":
+        *widths, last_width = (len(next(csv.reader([line], delimiter=separator))) for line in [*above, last])
+        if min(widths) == max(widths) > 1:
+            return last_width < widths[0]
+    return False
 
 
 def _is_workbook(path: Path, name: str) -> bool:

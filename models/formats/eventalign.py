@@ -1,5 +1,6 @@
 """The eventalign tables of nanopolish and f5c, and the summary files that name their numbered reads."""
 
+import csv
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -40,8 +41,8 @@ _BLOCK_BYTES = 16 << 20
 
 def _header(file: InputFile) -> list[str]:
     with open_decompressed(file.path) as stream:
-        line = stream.readline(1 << 16).splitlines()[0]
-    return line.decode("utf-8-sig", errors="replace").split("\t")
+        line = stream.readline(1 << 16).splitlines()[0].decode("utf-8-sig", errors="replace")
+    return [name.strip().casefold().replace(" ", "_") for name in next(csv.reader([line], delimiter="\t"))]
 
 
 def eventalign_tables(files: Sequence[InputFile]) -> list[tuple[InputFile, InputFile | None]]:
@@ -84,16 +85,19 @@ def _pair_tables(files: Sequence[InputFile]) -> list[tuple[InputFile, InputFile 
 def read_batches(file: InputFile) -> Iterator["pa.RecordBatch"]:
     """The columns that epipore uses, of a table or a summary of any size."""
     import pyarrow as pa
-    from pyarrow import csv
+    from pyarrow import csv as arrow_csv
 
-    types = {name: _TYPES[name] for name in _header(file) if name in _TYPES}
+    header = _header(file)
+    types = {name: _TYPES[name] for name in header if name in _TYPES}
     try:
         with pa.input_stream(str(file.path), compression="gzip" if is_gzipped(file.path) else None) as stream:
-            yield from csv.open_csv(
+            yield from arrow_csv.open_csv(
                 stream,
-                csv.ReadOptions(block_size=_BLOCK_BYTES, use_threads=False),
-                csv.ParseOptions(delimiter="\t", quote_char=False),
-                csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
+                arrow_csv.ReadOptions(
+                    block_size=_BLOCK_BYTES, use_threads=False, column_names=header, skip_rows=1
+                ),
+                arrow_csv.ParseOptions(delimiter="\t"),
+                arrow_csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
             )
     except pa.ArrowInvalid as error:
         raise InputError(

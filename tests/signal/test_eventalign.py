@@ -49,9 +49,8 @@ def test_a_table_stands_in_for_the_signal(analyse, simulated, exported, clean, t
     assert_same_bases(outcome, clean)
 
     plain = pl.read_csv(exported, separator="\t", infer_schema=False).drop("samples", "start_idx", "end_idx")
-    (tmp_path / "plain.gz").write_bytes(
-        gzip.compress(plain.write_csv(separator="\t", line_terminator="\r\n").encode())
-    )
+    resaved = plain.rename(str.upper).write_csv(separator="\t", line_terminator="\r\n", quote_style="always")
+    (tmp_path / "plain.gz").write_bytes(gzip.compress(resaved.encode()))
     assert_same_bases(analyse(**files(simulated, signal=tmp_path / "plain.gz")), clean, has_starts=False)
 
 
@@ -71,7 +70,7 @@ def test_numbered_reads_need_their_summary(analyse, simulated, clean):
 
 def test_a_cut_table_is_refused(analyse, simulated, exported, tmp_path):
     text = exported.read_text()
-    (tmp_path / "cut.tsv").write_text(text[: text.index("\n", 50_000) + 30])
+    (tmp_path / "cut.tsv").write_text(text[: text.index("\n", 50_000) + 30] + "\n")
     with pytest.raises(InputError, match=r"cut\.tsv is truncated or has been edited"):
         analyse(**files(simulated, signal=tmp_path / "cut.tsv"))
 
