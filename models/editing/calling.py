@@ -12,7 +12,7 @@ from models.editing.method import Estimates, SiteModel
 from models.editing.motif import add_motif
 from models.editing.pools import Pool, list_pools
 from models.editing.read_rows import write_read_rows
-from models.editing.stages import EditingJob, load_counts, load_model, notes_path
+from models.editing.stages import EditingJob, has_model, load_counts, load_model, notes_path
 from models.formats.inputs import open_inputs
 from models.formats.reference import Reference
 from models.pileup.columns import T
@@ -101,7 +101,8 @@ def _call_sample(job: EditingJob, folder: Path, pool: Pool, reference: Reference
     )
     reason = excluded_by(job, rows)
     if pool.control and control is not None:
-        rows = rows.with_columns(_judge_control(job, load_model(job, pool.control), control, found, edited))
+        model = load_model(job, pool.control if has_model(job, pool.control) else pool)
+        rows = rows.with_columns(_judge_control(job, model, control, found, edited))
         shared = pl.when(pl.col("control_status") == "edited").then(pl.lit(EDITED_IN_CONTROL))
         reason = reason.fill_null(rows.select(shared).to_series())
     return _Calls(pool, sites, rows.with_columns(filter=reason, called=edited & reason.is_null().to_numpy()))

@@ -10,7 +10,7 @@ import polars as pl
 from models.editing.calling import CALLED_ROWS_FILE, CALLS_FILE
 from models.editing.export import write_site_files
 from models.editing.pools import Pool, list_pools
-from models.editing.stages import EditingJob, load_model, read_tally
+from models.editing.stages import EditingJob, has_model, load_model, read_tally
 from models.editing.truth import evaluate
 from models.errors import InputError
 from models.formats.inputs import open_inputs
@@ -58,7 +58,7 @@ def _describe_reads(job: EditingJob, pool: Pool) -> dict[str, Any]:
             for j, now in enumerate("ACGU")
             if i != j
         },
-        "model": load_model(job, pool).describe(),
+        "model": load_model(job, pool).describe() if has_model(job, pool) else None,
     }
 
 
@@ -74,6 +74,11 @@ def _describe_sample(job: EditingJob, pool: Pool) -> dict[str, Any]:
     warnings = []
     if sites["sites"] < _FEW_SITES:
         warnings.append(f"Only {sites['sites']} sites are covered, so the errors are learned from few.")
+    if pool.control and not has_model(job, pool.control):
+        warnings.append(
+            f"The control {pool.control.name} is too shallow to learn its own errors from, so it is judged "
+            "by this sample's; calls whose control_status is no_coverage may be variants."
+        )
     metrics = {
         "sites": sites["sites"],
         "called_sites": sites["called"],

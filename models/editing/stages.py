@@ -1,6 +1,7 @@
 """The stages that gather evidence: learn to score reads, count them at every site, and model the sites."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -51,11 +52,18 @@ def learn(job: EditingJob, number: int) -> None:
     def survey(pool: Pool) -> Survey:
         return Survey(pool.name, pool.bams(inputs), inputs.reference, job.params.min_mapping_quality)
 
-    control = survey(pool.control) if pool.control else None
-    save(
-        job.folder / _SCORER_FILE,
-        scorer_type(job.params.method).learn(survey(pool), control, job.params.seed),
-    )
+    def learn_with(control: Survey | None) -> None:
+        scorer = scorer_type(job.params.method).learn(survey(pool), control, job.params.seed)
+        save(job.folder / _SCORER_FILE, scorer)
+
+    # A control that is too shallow to learn from borrows what its sample learns alone.
+    try:
+        learn_with(survey(pool.control) if pool.control else None)
+    except InputError:
+        if pool.control:
+            learn_with(None)
+        elif not pool.is_control:
+            raise
 
 
 def count(job: EditingJob, shard: RegionShard) -> None:
@@ -67,7 +75,16 @@ def count(job: EditingJob, shard: RegionShard) -> None:
 
 
 def calibrate(job: EditingJob, number: int) -> None:
-    pool, folders = list_pools(job)[number], job.shard_folders("count")
+    pool = list_pools(job)[number]
+    if not pool.is_control:
+        _calibrate(job, pool)
+    elif job.params.method == "cnn" or _scorer_path(job, pool).exists():
+        with suppress(InputError):
+            _calibrate(job, pool)
+
+
+def _calibrate(job: EditingJob, pool: Pool) -> None:
+    folders = job.shard_folders("count")
     total = sum(read_tally(folder, pool)["sites"] for folder in folders)
     if not total:
         raise InputError(
@@ -96,7 +113,18 @@ def notes_path(folder: Path, pool: Pool) -> Path:
 def load_scorer(job: EditingJob, pool: Pool) -> Scorer:
     if job.params.method == "cnn":
         return CurrentScorer.of(job, pool)
-    return load(job.shard_folders("learn")[pool.number] / _SCORER_FILE, scorer_type(job.params.method))
+    if not _scorer_path(job, pool).exists():
+        pool = next(sample for sample in list_pools(job) if sample.control == pool)
+    return load(_scorer_path(job, pool), scorer_type(job.params.method))
+
+
+def _scorer_path(job: EditingJob, pool: Pool) -> Path:
+    return job.shard_folders("learn")[pool.number] / _SCORER_FILE
+
+
+def has_model(job: EditingJob, pool: Pool) -> bool:
+    """Only a shallow control has none. Its reads are judged by the model of the sample that it serves."""
+    return (job.shard_folders("calibrate")[pool.number] / _MODEL_FILE).exists()
 
 
 def load_model(job: EditingJob, pool: Pool) -> SiteModel:

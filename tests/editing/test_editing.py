@@ -17,6 +17,7 @@ from models.formats.detect import InputFile
 from models.request import build_request
 from models.simulate.editing import Gene, edited_reads, example
 from models.simulate.reads import random_sequence, write_bam, write_fasta
+from tests.in_process import analyse
 from tests.needs import program
 
 PLUS, MINUS = Gene("chr1", [(100, 400), (700, 1000)]), Gene("chr1", [(1200, 1800)], reverse=True)
@@ -163,6 +164,23 @@ def test_the_papers_forests_count_the_calls_that_they_judge_real(study, run, met
     assert site["called"] and site["probability"] is None and 0.05 < site["level"] < 0.5
     assert reads["probability"].sum() == pytest.approx(site["level"] * site["depth"], abs=1e-3)
     assert set(reads.filter(probability=1)["base"]) == {"U"}
+
+
+@pytest.mark.parametrize(
+    ("method", "span", "depth"),
+    [("mixture", 300, 2), ("mixture", 20, 40), ("iforest", 300, 2)],
+)
+def test_a_control_too_shallow_to_learn_from_still_tells_what_it_can(study, tmp_path, method, span, depth):
+    start = max(100, study.snp - span)
+    gene, rng = Gene("chr1", [(start, study.snp + span)]), np.random.default_rng(1)
+    reads = edited_reads(rng, study.contigs, gene, depth, {study.snp: 0.5}, "ko")
+    control = write_bam(tmp_path / "ko.bam", study.contigs, reads)
+    files = {"alignments": study.folder / "active1.bam", "control": control, "reference": study.fasta}
+    result = analyse("editing", method=method, **files)
+    far, snp = (at(result.table("sites"), place) for place in (study.uncontrolled, study.snp))
+    assert (far["called"], far["control_status"]) == (True, "no_coverage")
+    assert snp["control_status"] == ("edited" if depth > 10 else "no_coverage")
+    assert "ko is too shallow" in result.summary["quality"]["active1"]["warnings"][0]
 
 
 def test_the_demo_example_finds_its_truth(tmp_path, run):
