@@ -87,6 +87,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     rnakinet.add_argument("--out", type=Path, required=True, metavar="FILE")
 
+    example = commands.add_parser("example", help="write a kind's simulated inputs and their truth")
+    example.set_defaults(command=_write_example)
+    example.add_argument("kind", choices=DECLARATIONS, metavar="KIND", help=", ".join(DECLARATIONS))
+    example.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+
     demo = commands.add_parser("demo", help="serve, and send simulated examples through the API")
     demo.set_defaults(command=_demo)
     demo.add_argument("--data-dir", type=Path, metavar="DIR", help="default: a temporary folder")
@@ -186,6 +191,14 @@ def _restore(arguments: argparse.Namespace) -> None:
     from epipore.serving import restore
 
     restore(arguments.data_dir, arguments.folder)
+
+
+def _write_example(arguments: argparse.Namespace) -> None:
+    from epipore.examples import write_example
+
+    command = write_example(arguments.kind, arguments.out)
+    print(f"Simulated inputs and their truth.tsv are in {arguments.out}. To analyse them:", file=sys.stderr)
+    print(command)
 
 
 def _demo(arguments: argparse.Namespace) -> None:

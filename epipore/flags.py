@@ -19,7 +19,7 @@ class KindParser(argparse.ArgumentParser):
         inputs = self.add_argument_group("inputs")
         for role in self._kind.input_roles:
             inputs.add_argument(
-                _flag(role.name),
+                flag(role.name),
                 type=Path,
                 action="extend",
                 nargs="+",
@@ -29,7 +29,7 @@ class KindParser(argparse.ArgumentParser):
             )
         parameters = self.add_argument_group("parameters")
         for name, schema in self._kind.parameters.model_json_schema()["properties"].items():
-            parameters.add_argument(_flag(name), default=argparse.SUPPRESS, **_flag_options(schema))
+            parameters.add_argument(flag(name), default=argparse.SUPPRESS, **_flag_options(schema))
 
     def request(self, flags: argparse.Namespace) -> Request[Parameters]:
         """A sheet's relative paths start from the sheet's folder."""
@@ -37,7 +37,7 @@ class KindParser(argparse.ArgumentParser):
         paths = {role.name: given for role in self._kind.input_roles if (given := getattr(flags, role.name))}
         for role in self._kind.sample_roles:
             if role.required and role.name not in paths and SAMPLE_SHEET.name not in paths:
-                self.error(f"give {_flag(role.name)}, or a sample sheet as --samples")
+                self.error(f"give {flag(role.name)}, or a sample sheet as --samples")
 
         def find_in_sheet(cell: str) -> InputFile:
             return InputFile.from_path(paths[SAMPLE_SHEET.name][0].parent / Path(cell).expanduser())
@@ -53,14 +53,14 @@ class KindParser(argparse.ArgumentParser):
             )
         except ValidationError as error:
             faults = [
-                (f"{_flag(str(fault['loc'][0]))}: " if fault["loc"] else "")
+                (f"{flag(str(fault['loc'][0]))}: " if fault["loc"] else "")
                 + fault["msg"].removeprefix("Value error, ")
                 for fault in error.errors()
             ]
             self.error("; ".join(faults))
 
 
-def _flag(name: str) -> str:
+def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
