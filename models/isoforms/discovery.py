@@ -241,11 +241,14 @@ class Discovery:
 
     def _add_unspliced_gene(self, rows: np.ndarray, strand: int, matcher: Matcher) -> None:
         five_prime, three_prime = (self.reads.start[rows], self.reads.end[rows])[::strand]
-        for site in peaks(three_prime, max(self.params.min_reads, int(_POLYA_SHARE * len(rows)))):
+        needed = max(self.params.min_reads, int(_POLYA_SHARE * len(rows)))
+        # A site's reads are taken away, as a major site would hide a minor one beside it.
+        while (site := next(peaks(three_prime, needed), None)) is not None:
             there = np.abs(three_prime - site) <= max(self.params.end_tolerance, INTRON_OVERHANG)
             start, end = (_outermost(five_prime[there], strand < 0), site)[::strand]
             if end - start >= _MIN_LENGTH and not primed_inside(self.genome, site, strand):
                 self._add(Transcript("", "", None, strand, start, end, (), "novel_gene"), matcher)
+            five_prime, three_prime = five_prime[~there], three_prime[~there]
 
     def _add(self, found: Transcript, matcher: Matcher) -> None:
         """Ids follow from the structure, so they do not depend on what else was found."""

@@ -4,6 +4,8 @@ Each way in which a read departs from a transcript has a cost, and the read keep
 Stopping short at the 5' end is free, as direct RNA reads often do.
 """
 
+import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ _START_SLACK = 5
 # The last bases of an exon often align into the intron beside it, as too few are left to pay for a splice.
 INTRON_OVERHANG = 20
 _MAX_OVERHANG = 300
+_FIRST_BASES = 100
 _PAIRS_PER_PASS = 1 << 19
 
 
@@ -42,6 +45,11 @@ def expand(first: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return owner, np.arange(len(owner)) + (first - np.cumsum(sizes) + sizes)[owner]
 
 
+def _table(rows: Iterable[Iterable[int]], width: int) -> np.ndarray:
+    """Several times as fast as `np.array`."""
+    return np.fromiter(itertools.chain.from_iterable(rows), np.int64).reshape(-1, width)
+
+
 class Matcher:
     """For the catalogue as it is now. With `free_polya_site`, a 3' end may lie far beyond its transcript."""
 
@@ -49,20 +57,19 @@ class Matcher:
         self._end_tolerance = end_tolerance
         transcripts = catalogue.transcripts
         outlines = [(each.start, each.end, each.strand, each.polya_site_counts) for each in transcripts]
-        self._start, self._end, self._strand, self._site_counts = (
-            np.array(outlines, np.int64).reshape(-1, 4).T
-        )
+        self._start, self._end, self._strand, self._site_counts = _table(outlines, 4).T
         self._gene = np.unique([each.gene_id for each in transcripts], return_inverse=True)[1]
 
         # The exons' borders cut the axis into segments. An unspliced read may fit the exons over its middle.
-        exons = [(number, *exon, 0) for number, each in enumerate(transcripts) for exon in each.exons]
-        exon_fits = np.array(exons, np.int64).reshape(-1, 4)
+        owners = np.repeat(np.arange(len(transcripts)), [len(each.introns) + 1 for each in transcripts])
+        exons = _table((exon for each in transcripts for exon in each.exons), 2)
+        exon_fits = np.column_stack([owners, exons, 0 * owners])
         self._cuts = np.unique(exon_fits[:, 1:3])
         first, last = np.searchsorted(self._cuts, exon_fits[:, 1:3].T, "right")
         exon, segment = expand(first, last - first)
 
         spliced = [catalogue.fits(chain) if chain else [] for chain in reads.chains]
-        chain_fits = np.array([fit for fits in spliced for fit in fits], np.int64).reshape(-1, 4)
+        chain_fits = _table(itertools.chain.from_iterable(spliced), 4)
         self._fits = np.vstack([chain_fits, exon_fits[exon[np.argsort(segment, kind="stable")]]])
         self._sizes = np.concatenate(
             [[len(fits) for fits in spliced], np.bincount(segment, minlength=len(self._cuts) + 1)]
@@ -71,7 +78,10 @@ class Matcher:
         self._chain_count = len(spliced)
 
     def match(self, reads: Reads, free_polya_site: bool = False) -> Matches:
-        keys = np.where(reads.chain > 0, reads.chain, self._segment_keys((reads.start + reads.end) // 2))
+        middle = (reads.start + reads.end) // 2
+        if free_polya_site:  # most of the read may lie beyond the exon
+            middle -= reads.strand * np.maximum(middle - reads.start - _FIRST_BASES, 0)
+        keys = np.where(reads.chain > 0, reads.chain, self._segment_keys(middle))
         passes = np.cumsum(self._sizes[keys]) // _PAIRS_PER_PASS
         parts = [
             self._match(reads, rows, keys[rows], free_polya_site)

@@ -130,6 +130,22 @@ def test_an_annotated_end_that_no_read_has_is_revised(tmp_path):
     assert set(as_cdna.table("isoforms")["origin"]) == {"known"}
 
 
+@pytest.mark.parametrize("annotated", ["short", "long", "neither"])
+@pytest.mark.parametrize("introns", [(), ((700, 900),)])
+def test_direct_rna_that_differs_only_in_its_polya_site_stays_apart(tmp_path, annotated, introns):
+    rng, forms, reads = np.random.default_rng(0), [], {}
+    for number, (distance, depths) in enumerate([(70, (40, 40)), (200, (60, 12)), (700, (12, 60))]):
+        for name, end, depth in zip(("short", "long"), (1300, 1300 + distance), depths, strict=True):
+            exons = np.array([500, *np.ravel(introns), end], int).reshape(-1, 2) + 6000 * number
+            forms.append(Isoform(f"{number}-{name}", f"gene{number}", "+", tuple(map(tuple, exons.tolist()))))
+            reads[forms[-1]] = depth
+    known = [each for each in forms if each.name.endswith(annotated)]
+    inputs = write_inputs(tmp_path, GENOME, simulate_isoform_reads(rng, GENOME, reads, wobble_share=0), known)
+    found = analyse("isoforms", **inputs, aligned_to="genome").table("isoforms").sort("end_position")
+    assert found["end_position"].to_list() == pytest.approx([each.exons[-1][1] for each in forms], abs=15)
+    assert found["unique_reads"].to_list() == pytest.approx(list(reads.values()), rel=0.2)
+
+
 def test_priming_in_a_run_of_a_is_no_polya_site(tmp_path):
     full, short = ISOFORMS["gene0-full"], ISOFORMS["gene0-short"]
     site = short.exons[-1][1]
