@@ -47,11 +47,13 @@ def error_and_coverage(rates, truth):
 
 
 def show(name, inputs, truth, at_most=None, **options):
-    error, coverage = error_and_coverage(
-        analyse("kinetics", **inputs, pulse_minutes=60, **options).table("rates"), truth
-    )
+    rates = analyse("kinetics", **inputs, pulse_minutes=60, **options).table("rates")
+    error, coverage = error_and_coverage(rates, truth)
     report(f"{name}: median fold error", error, at_most=at_most)
     report(f"{name}: coverage", coverage, **({} if options else {"at_least": 0.92, "at_most": 0.97}))
+    if (share := truth["feature_id"].is_in(rates["feature_id"].implode()).mean()) < 0.995:
+        report("  isoforms with a row", share)
+        report("  coverage among those", coverage / share, at_least=0.92, at_most=0.97)
 
 
 def main():

@@ -23,14 +23,18 @@ _PRIOR_SD = np.array([1.5, 0.5, 1.5])
 # With no control, genes that differ in their scores for other reasons mimic a fault, so one must be glaring.
 _EVIDENCE_WITHOUT_CONTROL = 8.0
 _EVIDENCE_WITH_CONTROL, _EVIDENCE_OF_BEND = 2.0, 4.0
+_EVIDENCE_OF_DOUBT = (2.0, _EVIDENCE_WITHOUT_CONTROL)
 _MAX_MISFIT = 1.5
+_PROBED_FRACTIONS = (0.1, 0.9)
+
+Source = Literal["as given", "control", "features", "doubtful"]
 
 
 @dataclass(frozen=True)
 class Calibration:
     """`old_sd` and `new_sd` are the errors that it leaves in the new fraction of wholly old and new RNA."""
 
-    source: Literal["as given", "control", "features", "doubtful"] = "as given"
+    source: Source = "as given"
     offset: float = 0.0
     slope: float = 1.0
     bend: float = 0.0
@@ -56,25 +60,28 @@ def calibrate(scores: np.ndarray, sets: np.ndarray, control: np.ndarray | None) 
         bent = _descend(loss, min((np.append(best.x, bend) for bend in (0, -1, 1)), key=loss))
         best = bent if bent.fun < best.fun - _EVIDENCE_OF_BEND else best
     evidence = loss(np.zeros(2)) - best.fun
-    if evidence < (_EVIDENCE_WITHOUT_CONTROL if control is None else _EVIDENCE_WITH_CONTROL):
-        return Calibration()
-
     ratios = _ratios(best.x, scores)
     fractions = np.nan_to_num(estimate_binned(counts, ratios, 1).value)
     old = pooled / (1 + fractions[-1] * (ratios - 1))
-    if control is None and _misfit(sets, old * (1 + np.outer(fractions[:-1], ratios - 1))) > _MAX_MISFIT:
-        return Calibration("doubtful")
-    probes = old * (1 + np.outer([0.1, 0.9], ratios - 1))
-    moves = [
-        estimate_binned(probes, _ratios(best.x + step, scores), 1).value
-        - estimate_binned(probes, _ratios(best.x - step, scores), 1).value
-        for step in _error_axes(loss, best.x)
-    ]
-    old_sd, new_sd = np.nan_to_num(np.linalg.norm(moves, axis=0) / 2 / 0.9).tolist()
-    source: Literal["features", "control"] = "features" if control is None else "control"
-    return Calibration(
-        source, float(best.x[0]), float(np.exp(best.x[1])), float(best.x[2:].sum()), old_sd, new_sd
-    )
+    probes = old * (1 + np.outer(_PROBED_FRACTIONS, ratios - 1))
+
+    def probed(point: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(estimate_binned(probes, _ratios(point, scores), 1).value) / _PROBED_FRACTIONS[1]
+
+    moves = [(probed(best.x + step) - probed(best.x - step)) / 2 for step in _error_axes(loss, best.x)]
+    errors = np.linalg.norm(moves, axis=0)
+    source: Source = "features" if control is None else "control"
+    if evidence < (_EVIDENCE_WITHOUT_CONTROL if control is None else _EVIDENCE_WITH_CONTROL):
+        source = "as given"
+    elif control is None and _misfit(sets, old * (1 + np.outer(fractions[:-1], ratios - 1))) > _MAX_MISFIT:
+        source = "doubtful"
+    else:
+        offset, log_slope, *bend = best.x.tolist()
+        return Calibration(source, offset, float(np.exp(log_slope)), sum(bend, 0.0), *errors.tolist())
+    # The scores stand, but the correction that was not made may be the right one.
+    chance = np.interp(evidence, _EVIDENCE_OF_DOUBT, [0, 1]) if control is None else 1
+    old_sd, new_sd = (np.sqrt(chance) * np.hypot(errors, probed(best.x) - probed(np.zeros(2)))).tolist()
+    return Calibration(source, old_sd=old_sd, new_sd=new_sd)
 
 
 def _descend(loss: Callable[[np.ndarray], float], start: np.ndarray) -> OptimizeResult:

@@ -31,7 +31,8 @@ class Counts:
 
 @dataclass(frozen=True)
 class Evidence:
-    """An entry per feature. `histogram[feature]` counts reads by `NODE_RATIOS`.
+    """An entry per feature. `histogram[feature]` counts reads by `NODE_RATIOS`, and `unshared_histogram`
+    those that fit no other feature.
 
     Sharing reads costs information: `counted_reads` unshared reads would measure the abundance as well, and
     the histogram's log likelihood keeps the part `independence` of its curvature. Adding `tilt` times the new
@@ -47,6 +48,7 @@ class Evidence:
     independence: np.ndarray
     tilt: np.ndarray
     histogram: np.ndarray
+    unshared_histogram: np.ndarray
     noise: np.ndarray
 
     def save(self, folder: Path) -> None:
@@ -68,11 +70,14 @@ def gather_evidence(counts: Counts, ratios: np.ndarray, members: Membership, tai
         return members.per_feature(best_shares * per_group[members.groups])
 
     reads = shared(group_reads)
-    # A few reads cannot show that a feature has no part in a group, so the likelihood leaves each some.
-    shares = (
-        reads[members.features]
-        + _DOUBTFUL_READS / members.per_group(np.ones(len(best_shares)))[members.groups]
+    sizes = np.bincount(members.groups)[members.groups]
+    # A few reads cannot show that a feature has no part in a group, so the likelihood leaves each some: the
+    # more, the fewer of the features' reads tell them apart.
+    all_reads, unshared_reads = (
+        members.per_group(each[members.features])[members.groups] + 1
+        for each in (reads, members.per_feature(group_reads[members.groups] * (sizes == 1)))
     )
+    shares = reads[members.features] + _DOUBTFUL_READS / sizes * all_reads / unshared_reads
     shares /= members.per_group(shares)[members.groups]
     overall, information = _information_per_read(np.bincount(counts.bins, counts.reads, len(ratios)), ratios)
     fractions = np.full(members.feature_count, overall)
@@ -87,6 +92,10 @@ def gather_evidence(counts: Counts, ratios: np.ndarray, members: Membership, tai
     independence = np.clip(independence, 1e-6, 1)
     # At the joint estimate, the likelihood's slope balances the prior's.
     slope = _PRIOR_READS * (fractions - overall) / (fractions * (1 - fractions))
+    others = np.maximum(group_fractions[members.groups] - own, 0)
+    unshared, shared_histogram = (
+        _histogram(counts, ratios, members, shares * kept, others) for kept in (sizes == 1, sizes > 1)
+    )
     return Evidence(
         reads=reads,
         counted_reads=np.minimum(members.information(best_shares, group_reads, _ABUNDANCE_PRIOR), reads),
@@ -97,9 +106,8 @@ def gather_evidence(counts: Counts, ratios: np.ndarray, members: Membership, tai
         log_tail_sum=shared(tails[1]),
         independence=independence.astype(np.float32),
         tilt=((1 - independence) * slope).astype(np.float32),
-        histogram=_histogram(
-            counts, ratios, members, shares, np.maximum(group_fractions[members.groups] - own, 0)
-        ),
+        histogram=unshared + shared_histogram,
+        unshared_histogram=unshared,
         noise=np.maximum(1 / information - NOISE_FRACTIONS * (1 - NOISE_FRACTIONS), 0),
     )
 

@@ -20,7 +20,7 @@ from models.stats.sharing import Membership
 
 UNITS = ("isoform", "gene")
 _RANKED_SETS = 5
-_MAX_RANKED_CELLS = 2_000_000
+_MAX_RANKED_CELLS, _MAX_HALVINGS = 2_000_000, 20
 
 
 def plan_samples(job: Job[PulseParameters]) -> list[int]:
@@ -151,16 +151,18 @@ def _bin_scores(sample: PulsedSample, bins: pl.DataFrame) -> tuple[np.ndarray, n
 def _ranked_sets(counts: Counts, scores: np.ndarray, seed: int) -> np.ndarray:
     """Reads per bin, in sets ranked by how new a random half of their group's reads looks.
 
-    Each half is ranked by the other, so a set is a plain mixture of old and new reads.
+    Each half is ranked by the other, so a set is a plain mixture of old and new reads. Shallow groups rank
+    by chance, so a small sample is halved many times.
     """
     groups, bins, reads = (each[:_MAX_RANKED_CELLS] for each in (counts.groups, counts.bins, counts.reads))
     probability = 1 / (1 + np.exp(-scores[bins]))
     deviation = probability - np.average(probability, weights=reads)
-    half = np.random.default_rng(seed).binomial(reads.astype(np.int64), 0.5)
+    halvings = min(_MAX_RANKED_CELLS // len(reads), _MAX_HALVINGS)
+    halves = np.random.default_rng(seed).binomial(reads.astype(np.int64), 0.5, (halvings, len(reads)))
     sets = np.zeros(_RANKED_SETS * len(scores))
-    for judges, judged in ((half, reads - half), (reads - half, half)):
+    for judges in (*halves, *(reads - halves)):
         newness = (np.bincount(groups, judges * deviation) / (np.bincount(groups, judges) + 3))[groups]
         levels = np.arange(1, _RANKED_SETS) / _RANKED_SETS
         ranks = np.searchsorted(np.quantile(newness, levels, weights=reads, method="inverted_cdf"), newness)
-        sets += np.bincount(ranks * len(scores) + bins, judged, len(sets))
-    return sets.reshape(_RANKED_SETS, -1)
+        sets += np.bincount(ranks * len(scores) + bins, reads - judges, len(sets))
+    return sets.reshape(_RANKED_SETS, -1) / halvings

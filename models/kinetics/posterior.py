@@ -17,6 +17,7 @@ _REPLICATE_SDS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45, 0.7)
 _USUAL_LOG_MEDIAN, _USUAL_LOG_SD = np.array([np.log(180), 2.0]), np.array([np.log(1.1), 0.5])
 # The share of the prior that is flat, so that it does not drag in outliers such as spike-ins.
 _OUTLIER_SHARE = 0.005
+_INDEPENDENT = 0.99
 _LOG_FLOOR = -30.0
 
 
@@ -42,13 +43,15 @@ def estimate_half_lives(
     """Posterior medians and 95% intervals. Each replicate may stray from a feature's half-life."""
     grid = half_life_grid(pulses)
 
-    def log_likelihood(rows: np.ndarray, replicate_sd: float) -> np.ndarray:
+    def log_likelihood(rows: np.ndarray, replicate_sd: float, shared: bool = True) -> np.ndarray:
         total = np.zeros((len(rows), len(grid)), np.float32)
         for sample, pulse in zip(samples, pulses, strict=True):
             fractions = pulse.new_fraction(np.exp(grid))
-            own = log_likelihood_grid(sample.histogram[rows], NODE_RATIOS, fractions)
-            own *= sample.independence[rows, None]
-            own += np.outer(sample.tilt[rows], fractions.astype(np.float32))
+            histogram = sample.histogram if shared else sample.unshared_histogram
+            own = log_likelihood_grid(histogram[rows], NODE_RATIOS, fractions)
+            if shared:
+                own *= sample.independence[rows, None]
+                own += np.outer(sample.tilt[rows], fractions.astype(np.float32))
             own -= own.max(axis=1, keepdims=True)
             total += np.log(_exp(own) @ _blur(grid, replicate_sd)) if replicate_sd else own
         return total
@@ -58,7 +61,11 @@ def estimate_half_lives(
         depth = np.sum([sample.reads[features] for sample in samples], axis=0)
         deepest = features[np.argsort(-depth, kind="stable")[:1000]]
         replicate_sd = max(_REPLICATE_SDS, key=lambda sd: _fit_prior(log_likelihood(deepest, sd), grid)[1])
-    point, _ = _fit_prior(log_likelihood(features[:: 1 + len(features) // 8000], replicate_sd), grid)
+    drawn = features[:: 1 + len(features) // 8000]
+    point, _ = _fit_prior(log_likelihood(drawn, replicate_sd), grid)
+    if any(sample.independence[drawn].min() < _INDEPENDENT for sample in samples):
+        # Features that share reads are each fitted to what the others leave, which hides how they differ.
+        point[1] = _fit_prior(log_likelihood(drawn, replicate_sd, shared=False), grid)[0][1]
     log_prior = np.log(_prior(point, grid))
     quantiles = [
         _quantiles(

@@ -151,6 +151,18 @@ def test_the_papers_formula(tmp_path):
     assert rates["gene"]["half_life"] == pytest.approx(rates["half"]["half_life"])
 
 
+def test_intervals_hold_for_a_few_reads_that_are_mostly_shared(tmp_path):
+    inputs, truth = simulate(tmp_path, 5, Classifier(), False, ambiguous_share=0.7, seed=1)
+    rates = rates_of(inputs)
+    assert 0.92 <= error_and_coverage(rates, truth.join(rates, "feature_id", "semi"))[1] <= 0.97
+
+
+@pytest.mark.parametrize("seed", [13, 22])
+def test_intervals_hold_for_a_weak_label_that_few_reads_hardly_reveal(tmp_path, seed):
+    inputs, truth = simulate(tmp_path, 5, Classifier(strength=1.6), False, seed=seed)
+    assert error_and_coverage(rates_of(inputs), truth)[1] > 0.9
+
+
 def test_a_failed_labelling_is_reported(tmp_path):
     inputs, _ = simulate(tmp_path, 100, Classifier(strength=0, run_shift=0.8), True, isoforms=300)
     result = analyse("kinetics", **inputs, pulse_minutes=60)
