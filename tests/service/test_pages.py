@@ -61,6 +61,7 @@ def test_from_upload_to_result(page, server, simulated):
     page.locator("input[type=file]").set_input_files(list(simulated.values()))
     expect(page.get_by_role("cell", name="fasta", exact=True)).to_be_visible()
     expect(page.get_by_role("cell", name="bam", exact=True)).to_be_visible()
+    expect(page.get_by_text("kB in use")).to_be_visible()
     page.get_by_role("link", name="New analysis").click()
     page.get_by_role("link", name=re.compile("^editing")).click()
     page.get_by_role("button", name="Run").click()
@@ -76,7 +77,8 @@ def test_from_upload_to_result(page, server, simulated):
     expect(page.get_by_role("heading", name=MARKUP)).to_be_visible()
     expect(page.locator(".js-plotly-plot").first).to_be_visible(timeout=150_000)
     called = server.rows(page.url.rpartition("/")[2], "sites", called=True, sort="-level")
-    page.get_by_label("Filter called").select_option("yes")
+    page.get_by_role("button", name="Called only").click()
+    expect(page.get_by_label("Filter called")).to_have_value("yes")
     for _ in range(2):
         page.get_by_role("button", name="level", exact=True).click()
     expect(page.locator(".rows tbody tr")).to_have_count(len(called))
@@ -133,6 +135,7 @@ def test_every_kind_has_a_form(page, server):
         page.goto(f"{server.url}/#/{project}/new/{name}")
         expect(page.get_by_role("heading", name=name, exact=True)).to_be_visible()
         expect(page.get_by_label("seed")).to_have_value("0")
+        assert not page.locator("details [name=alignments]").count()
 
 
 def test_an_administrator_lets_a_viewer_in(page, server):

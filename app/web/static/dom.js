@@ -29,6 +29,9 @@ export const folded = (title, ...content) => h("details", { class: "card" }, h("
 export const empty = (...content) => h("p", { class: "empty" }, content);
 export const errorBox = (text) => h("p", { class: "error", role: "alert" }, text);
 
+/** A declaration's help puts names between backticks. */
+export const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
+
 export function bytes(count) {
   const power = Math.min(Math.floor(Math.log10(Math.max(count, 1)) / 3), 4);
   return `${Number((count / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
@@ -64,7 +67,7 @@ let fieldCount = 0;
 export function field(label, control, help) {
   control.id = `field-${++fieldCount}`;
   if (help) control.setAttribute("aria-describedby", `${control.id}-help`);
-  const note = help && h("small", { id: `${control.id}-help` }, help);
+  const note = help && h("small", { id: `${control.id}-help` }, withCode(help));
   return h("div", { class: "field" }, h("label", { for: control.id }, label), control, note);
 }
 

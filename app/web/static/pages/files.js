@@ -1,13 +1,15 @@
-import { PREFIX, calls, change, curl } from "../api.js";
-import { action, bytes, card, dialog, empty, field, folded, form, h, heading, when } from "../dom.js";
+import { PREFIX, calls, change, curl, get } from "../api.js";
+import { action, bytes, card, dialog, empty, field, folded, form, h, heading, show, when } from "../dom.js";
 import { upload, uploadList } from "../upload.js";
 import { pagedList } from "./lists.js";
 
 export async function filesPage({ project, canWrite, signal, link }) {
   const act = (...request) => async () => {
     await change(...request);
-    await list.refresh();
+    await refresh();
   };
+  const usage = h("span", {}, spaceInUse(project));
+  const refresh = () => Promise.all([list.refresh(), get(`/projects/${project.id}`).then((now) => show(usage, spaceInUse(now)))]);
   const list = await pagedList(
     "/files",
     { project: project.id, outputs: false },
@@ -24,19 +26,22 @@ export async function filesPage({ project, canWrite, signal, link }) {
     },
     empty("No files yet. An analysis of editing, for one, needs a BAM and its FASTA."),
   );
-  addEventListener("uploaded", list.refresh, { signal });
+  addEventListener("uploaded", refresh, { signal });
   calls.set("upload", () => curl("POST", `/files?project=${project.id}`, null, " -F file=@reads.bam"));
 
   const path = field("Path", h("input", { name: "path", required: true, size: 60 }));
   const register = form(path, "Register", (values) => act("POST", "/files/register", { ...values, project: project.id })());
-  const quota = project.quota_bytes === null ? "" : ` of ${bytes(project.quota_bytes)}`;
   return [
-    heading("Files", `${bytes(project.used_bytes)}${quota} in use`, canWrite && h("a", { class: "button primary", href: link("new") }, "New analysis")),
+    heading("Files", usage, canWrite && h("a", { class: "button primary", href: link("new") }, "New analysis")),
     canWrite && dropZone(project, signal),
     uploadList,
     card(null, list),
     canWrite && folded("Use a file or run folder that is already on the server", register),
   ];
+}
+
+function spaceInUse({ used_bytes, quota_bytes }) {
+  return `${bytes(used_bytes)}${quota_bytes === null ? "" : ` of ${bytes(quota_bytes)}`} in use`;
 }
 
 export function linkButton(file) {
@@ -63,7 +68,7 @@ function dropZone(project, signal) {
     { class: "card drop" },
     h("p", {}, "Drop BAM, POD5, FAST5, FASTA or table files here"),
     h("button", { onclick: () => picker.click() }, "Choose files"),
-    h("small", {}, "If an upload breaks off, drop the same file again and it goes on from there. Pack a run folder as tar or zip."),
+    h("small", {}, "If an upload breaks off, drop the same file again and it goes on from there. Pack a run folder as tar or zip. Indexes are not needed."),
     picker,
   );
   // The whole window takes a drop: one that missed the zone would make the browser open the file.

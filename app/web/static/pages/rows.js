@@ -1,7 +1,7 @@
 /* Result tables. The server sorts, filters and pages them, so the browser holds one page of any table. */
 
 import { PREFIX, get, withQuery } from "../api.js";
-import { card, cell, empty, errorBox, h, show } from "../dom.js";
+import { card, cell, empty, errorBox, h, show, withCode } from "../dom.js";
 
 const PAGE_ROWS = 25;
 const COMPARISONS = { ">=": ".ge", "<=": ".le", "!=": ".ne", ">": ".gt", "<": ".lt", "=": "" };
@@ -28,6 +28,9 @@ function tableView(route, { help, columns }) {
       ? h("select", { "aria-label": `Filter ${column.name}`, onchange: restart }, ["", "yes", "no"].map((text) => h("option", {}, text)))
       : h("input", { "aria-label": `Filter ${column.name}`, placeholder: isNumber(column) ? "> 0" : "equals", size: 1, onchange: restart }),
   );
+  // The column itself is often out of view, far to the right.
+  const called = filters[columns.findIndex(({ name, type }) => name === "called" && type === "boolean")];
+  const calledOnly = called && h("button", { onclick: () => ((called.value = called.value === "yes" ? "" : "yes"), restart()) }, "Called only");
   const hasPositions = ["chrom", "position"].every((name) => columns.some((column) => column.name === name));
   const region = h("input", { "aria-label": "Region", placeholder: "Region, as chr9:1000-2000", size: 26, onchange: restart, hidden: !hasPositions });
   const query = () => [
@@ -49,6 +52,7 @@ function tableView(route, { help, columns }) {
     request.abort();
     request = new AbortController();
     grid.setAttribute("aria-busy", true);
+    calledOnly?.setAttribute("aria-pressed", called.value === "yes");
     headers.forEach((header, index) => {
       const direction = { [columns[index].name]: "ascending", [`-${columns[index].name}`]: "descending" }[sort];
       direction ? header.setAttribute("aria-sort", direction) : header.removeAttribute("aria-sort");
@@ -72,7 +76,7 @@ function tableView(route, { help, columns }) {
 
   load();
   return [
-    h("div", { class: "toolbar" }, h("span", { class: "soft" }, help), region, downloads),
+    h("div", { class: "toolbar" }, h("span", { class: "soft" }, withCode(help)), calledOnly, region, h("span", { class: "row" }, downloads)),
     h("div", { class: "scroll", tabindex: 0 }, grid),
     message,
     h("div", { class: "toolbar" }, place, back, forward),

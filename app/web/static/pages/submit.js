@@ -1,7 +1,7 @@
 /* A form for each kind, made from its declaration. */
 
 import { change, get, getAll, offer } from "../api.js";
-import { bytes, card, field, folded, form, h, heading, select, when, words } from "../dom.js";
+import { bytes, card, field, folded, form, h, heading, select, when, withCode, words } from "../dom.js";
 
 const REPORTS = ["report.html", "figures.json"];
 
@@ -13,8 +13,9 @@ export async function kindsPage({ link }) {
 
 export async function submitPage({ project, item, link }) {
   const [kind, files] = await Promise.all([get(`/kinds/${item}`), usableFiles(project)]);
-  const roles = kind.inputs.map((role) => roleControl(role, files.filter((file) => role.formats.includes(file.format)), link));
-  const parameters = Object.entries(kind.params.properties).map(([name, schema]) => parameterControl(name, schema));
+  const roles = kind.inputs.map((role) => roleControl(role, filesFor(role, files), link));
+  const { seed, ...others } = kind.params.properties;
+  const parameters = Object.entries({ ...others, seed }).map(([name, schema]) => parameterControl(name, schema));
   const title = h("input", { maxlength: 200 });
   const given = (controls) => Object.fromEntries(controls.map((each) => [each.name, each.value()]).filter(([, value]) => value !== undefined));
   const request = () => ({
@@ -26,15 +27,16 @@ export async function submitPage({ project, item, link }) {
   });
   offer("POST", "/analyses", request);
 
-  const grid = (controls) => h("div", { class: "grid" }, controls.map((each) => each.element));
+  const grid = (controls, style = "grid wide") => h("div", { class: style }, controls.map((each) => each.element));
   // Where a sample can be given in several forms, none is required, and all belong in view.
   const hasForms = !kind.inputs.some((role) => role.sample && role.required);
-  const isMain = ({ required, sample, name }) => required || (hasForms && (sample ? sample !== "control" : name === "reference"));
+  const isMain = ({ required, sample, name }) =>
+    required || name === "alignments" || (name === "reference" && kind.inputs.some((role) => role.name.endsWith("alignments"))) || (hasForms && Boolean(sample) && sample !== "control");
   const [needed, optional] = [true, false].map((main) => roles.filter((_, index) => isMain(kind.inputs[index]) === main));
   const content = [
     card("Inputs", grid(needed.length ? needed : optional)),
     needed.length > 0 && optional.length > 0 && folded(`Optional inputs: ${optional.map((each) => words(each.name)).join(", ")}`, grid(optional)),
-    card("Parameters", grid([{ element: field("Name (optional)", title, "To recognise this analysis by.") }, ...parameters])),
+    card("Parameters", grid([{ element: field("Name (optional)", title, "To recognise this analysis by.") }, ...parameters], "grid")),
   ];
   const submit = async () => (location.hash = link("analyses", (await change("POST", "/analyses", request())).id));
   return [heading(kind.name, kind.help), form(content, "Run", submit, {})];
@@ -48,22 +50,30 @@ async function usableFiles(project) {
     getAll("/analyses", { project: project.id, status: "succeeded" }),
   ]);
   const origins = new Map(analyses.map((each) => [each.id, `${analysisName(each)}, ${when(each.created_at)}`]));
+  const kinds = new Map(analyses.map((each) => [each.id, each.kind]));
   const origin = (file) => (file.project !== project.id ? "shared" : (origins.get(file.analysis) ?? bytes(file.size)));
   return [...own, ...shared.filter((file) => file.project !== project.id)]
-    .filter((file) => !(file.analysis && REPORTS.includes(file.name)))
+    .filter((file) => !(file.analysis && REPORTS.includes(file.name)) && !file.name.endsWith(".fai"))
     .sort((first, second) => Boolean(first.analysis) - Boolean(second.analysis))
-    .map((file) => ({ ...file, label: `${file.name} (${origin(file)})` }));
+    .map((file) => ({ ...file, kind: kinds.get(file.analysis), label: `${file.name} (${origin(file)})` }));
+}
+
+/** Results of a kind that the role's help names come first, as a project soon holds dozens of tables. */
+function filesFor(role, files) {
+  const named = role.help.match(/(?<=(?:table of|model from) `?)[\w-]+/g) ?? [];
+  const fits = (file) => named.includes(file.kind);
+  return files.filter((file) => role.formats.includes(file.format)).sort((first, second) => fits(second) - fits(first));
 }
 
 export function analysisName(analysis) {
   const samples = Object.keys(analysis.summary?.quality ?? {});
-  const subject = samples.length === 1 ? samples[0] : samples.length ? `${samples.length} samples` : null;
+  const subject = samples.length > 2 ? `${samples.length} samples` : samples.join(" and ");
   return String(analysis.metadata.name ?? (subject ? `${analysis.kind} of ${subject}` : analysis.kind));
 }
 
 function roleControl({ name, required, many, formats, help }, files, link) {
   const control = { name, value: () => undefined };
-  const group = (content) => h("fieldset", { class: "field", name }, h("legend", {}, words(name)), h("div", { class: "choices" }, content), h("small", {}, help));
+  const group = (content) => h("fieldset", { class: "field", name }, h("legend", {}, words(name)), h("div", { class: "choices" }, content), h("small", {}, withCode(help)));
   if (!files.length) {
     return { ...control, element: group(h("span", { class: "soft" }, `No ${formats.slice(0, 3).join(" or ")} file yet. `, h("a", { href: link("files") }, "Upload one"))) };
   }
