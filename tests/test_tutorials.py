@@ -51,7 +51,7 @@ def test_turnover(follow):
     printed, table = follow("turnover")
     assert "\tfraction\tlow\thigh\n" in printed and "\thalf_life\tlow\thigh\n" in printed
     assert covers(table("labels/fractions").filter(sample="pulse"), 0.3)
-    assert table("rates/rates").select(pl.lit(117).is_between("low", "high").mean()).item() > 0.8
+    assert table("rates/rates").select(pl.lit(127).is_between("low", "high").mean()).item() > 0.8
     deep = table("deep-rates/rates").join(table("deep/truth"), "feature_id")
     assert covers(deep, pl.col("true_half_life"))
 
