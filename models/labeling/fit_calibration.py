@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from models.labeling.calibration import REFITS, centre_and_spread
 from models.labeling.model import Calibration, NullScores, Refit
-from models.labeling.split import balancing_weights, length_bins
+from models.labeling.split import balancing_weights, even_classes, length_bins
 
 # The prior on the labelled runs' purity is worth this many reads that are known to be new, and to be old.
 _PURITY_PRIOR_READS = np.array([4, 0.5])
@@ -59,7 +59,8 @@ class Scored:
         run = np.logaddexp(np.log1p(-purity), new)
         # Platt's pseudo-reads: classes that separate give no certainty.
         targets = np.where(labels, 1 - 1 / (labels.sum() + 2), 1 / ((~labels).sum() + 2))
-        weights = weights[self.groups] * self._weights
+        # The classes are balanced by design, so a bootstrap must not unbalance them.
+        weights = even_classes(weights[self.groups] * self._weights, labels) * self._weights.mean()
         by_run = weights * (expit(run) - targets)
         by_new = by_run * np.exp(new - run)
         gradient = [

@@ -101,13 +101,15 @@ def balancing_weights(labels: np.ndarray, *strata: np.ndarray) -> np.ndarray:
     """
     sides, weights = labels.astype(np.int64), np.ones(len(labels))
     for stratum in strata:
-        weights = _even(weights, sides)
+        weights = even_classes(weights, labels)
         totals = np.bincount(2 * stratum + sides, weights, 2 * stratum.max() + 2).reshape(-1, 2)
         totals += 1 + _UNMATCHED_WEIGHT * totals.sum(1, keepdims=True)
         weights *= totals[stratum, 1 - sides] / totals.sum(1)[stratum]
-    weights = _even(weights, sides)
+    weights = even_classes(weights, labels)
     return weights * weights.sum() / (weights @ weights)
 
 
-def _even(weights: np.ndarray, sides: np.ndarray) -> np.ndarray:
+def even_classes(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Scale each class to half of a total that equals the number of reads."""
+    sides = labels.astype(np.int64)
     return weights * len(weights) / 2 / np.bincount(sides, weights)[sides]
