@@ -1,4 +1,4 @@
-"""Accuracy of ψ calls and occupancies on reads that the model never saw. About 15 CPU minutes."""
+"""Accuracy of ψ calls and occupancies on reads that the model never saw. About 25 CPU minutes."""
 
 import tempfile
 from collections.abc import Iterator
