@@ -104,6 +104,10 @@ class Client:
                     raise ServerError(seen["error"] or "The analysis was cancelled.", httpx.codes.OK)
                 show(seen["progress"]["stage"] or "queued", seen["progress"]["fraction"])
 
+    def log(self, analysis: str | Json) -> str:
+        with self._response("GET", f"/analyses/{_id(analysis)}/log") as response:
+            return response.read().decode()
+
     def table(self, analysis: str | Json, name: str, **filters: Any) -> "pl.DataFrame":
         """Every row that matches: `region="chr9:1-500"`, `called=True`, `level__ge=0.1`."""
         import polars as pl

@@ -91,7 +91,9 @@ def _show(client: Client, kind: str, example: Example, submitted: Mapping[str, J
     try:
         analysis = client.wait(submitted[kind])
     except ServerError as error:
-        raise EpiporeError(f"The example of {kind} failed: {error}") from None
+        # The log would go with the demo's temporary folder.
+        log = client.log(submitted[kind])
+        raise EpiporeError(f"The example of {kind} failed: {error}\n{log}") from None
     print(
         f"\n{kind}: {example.table}, beside the truth\n{_compare(client, analysis['id'], example)}",
         flush=True,

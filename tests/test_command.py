@@ -57,6 +57,30 @@ def test_a_run_shows_progress_and_ignores_the_users_own_modules(tmp_path, flags)
     assert not list((tmp_path / "out").glob(".*"))
 
 
+def test_a_user_without_a_home_keeps_compiled_code_where_no_other_can_write(tmp_path):
+    (tmp_path / "home").touch()  # no folder can be made in a file, not even by root
+    environment = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}
+    command = [sys.executable, "-c", "import numba, models.jit; print(numba.config.CACHE_DIR, end='')"]
+
+    def cache():
+        return Path(subprocess.check_output(command, env=environment, text=True))
+
+    private = cache()
+    assert private == cache() and private.parent == tmp_path and private.stat().st_mode & 0o777 == 0o700
+    private.chmod(0o777)
+    assert cache() != private
+
+
+def test_an_example_prints_its_command_and_overwrites_nothing(tmp_path):
+    command = [*EPIPORE, "example", "compare", "--out=inputs"]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    subprocess.run([*EPIPORE, *printed.split()[1:]], cwd=tmp_path, check=True)
+    assert (tmp_path / "compare/differences.tsv").read_text().count("\n") > 1
+    assert (
+        "already holds files" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    )
+
+
 def test_the_reference_page_is_current():
     assert (ROOT / "docs/kinds.md").read_text(encoding="utf-8") == reference_page(), "run `make docs`"
 
