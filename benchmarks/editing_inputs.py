@@ -8,7 +8,7 @@ import numpy as np
 import pysam
 
 from models.formats.detect import InputFile
-from models.formats.inputs import Inputs, Region, open_prepared, prepared_paths
+from models.formats.inputs import Inputs, PreparedBam, Region, prepared_paths
 from models.formats.prepare import prepare_file
 from models.formats.reference import build_reference
 from models.simulate.editing import Gene, edited_reads
@@ -36,7 +36,7 @@ def prepare(bams: list[Path], fasta: Path, scratch: Path) -> tuple[Inputs, list[
     files = []
     for number, bam in enumerate(map(InputFile.from_path, bams)):
         prepare_file(bam, reference, *prepared_paths(scratch, number), need_order=True)
-        files.append(open_prepared(bam, "sample", reference, *prepared_paths(scratch, number)))
+        files.append(PreparedBam(bam, "sample", reference, *prepared_paths(scratch, number)))
     inputs = Inputs(files, reference, need_qualities=False)
     return inputs, [
         region for shard in inputs.region_shards(10**12, 10**12) for region in inputs.regions(shard)

@@ -12,6 +12,7 @@ from models.stats.ranks import correlation_p_value, spearman
 MIN_RHO = {"level": 0.3, "expression": 0.5}
 _MAX_P_VALUE = 0.05
 _MAX_TRAJECTORY_POINTS = 121
+_MAX_TREE_POINTS = 5000
 
 
 def is_associated(rho: np.ndarray, donors: int, min_rho: float | np.ndarray) -> np.ndarray:
@@ -50,10 +51,16 @@ def z_scores(profiles: np.ndarray) -> np.ndarray:
 def cluster(points: np.ndarray, method: str, count: int) -> np.ndarray:
     """Labels from 1, in order of first appearance."""
     from scipy.cluster.hierarchy import fcluster, linkage
+    from scipy.spatial.distance import cdist
 
     if len(points) < 2:
         return np.ones(len(points), int)
-    labels = fcluster(linkage(points, method), count, "maxclust")
+    # The tree's cost is quadratic, so beyond some size the other points join the nearest cluster's centre.
+    step = 1 + (len(points) - 1) // _MAX_TREE_POINTS
+    in_tree = fcluster(linkage(points[::step], method), count, "maxclust")
+    centres = [points[::step][in_tree == label].mean(0) for label in range(1, in_tree.max() + 1)]
+    labels = 1 + cdist(points, centres).argmin(1)
+    labels[::step] = in_tree
     _, first, labels = np.unique(labels, return_index=True, return_inverse=True)
     return first.argsort().argsort()[labels] + 1
 

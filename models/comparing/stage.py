@@ -17,12 +17,16 @@ _LEVEL = ("level", "occupancy")
 
 
 def compare(job: Job[CompareParameters]) -> None:
-    called = [batch.filter("called").select(_KEYS) for sample in job.samples for batch in _batches(sample)]
-    tested = pl.concat(called).unique()
+    tested = _called_sites(job.samples[0])
+    for sample in job.samples[1:]:
+        tested = pl.concat([tested, _called_sites(sample)]).unique(maintain_order=True)
+    # A site goes by its number until the end, which takes a tenth of the memory.
+    tested = tested.with_row_index("number")
     rows = pl.concat(_sample_rows(sample, tested) for sample in job.samples)
     baseline = check_baseline(job.samples, job.params.baseline_condition)
     comparisons = {}
-    for differences in compare_conditions(rows, _KEYS, "level", baseline):
+    for numbered in compare_conditions(rows, ["number"], "level", baseline):
+        differences = tested[numbered["number"]].drop("number").hstack(numbered.drop("number"))
         job.write_rows("differences", differences)
         if len(differences):
             significant = (differences["fdr"] < 0.05).sum()
@@ -37,12 +41,18 @@ def compare(job: Job[CompareParameters]) -> None:
     job.write_summary({"baseline": baseline, "called_sites": len(tested), "comparisons": comparisons})
 
 
+def _called_sites(sample: Sample) -> pl.DataFrame:
+    return pl.concat(batch.filter("called").select(_KEYS) for batch in _batches(sample)).unique(
+        maintain_order=True
+    )
+
+
 def _sample_rows(sample: Sample, tested: pl.DataFrame) -> pl.DataFrame:
     rows = pl.concat(
-        batch.join(tested, on=_KEYS, how="semi", nulls_equal=True, maintain_order="left")
+        batch.join(tested, on=_KEYS, nulls_equal=True, maintain_order="left").drop(*_KEYS, "called")
         for batch in _batches(sample)
     )
-    if rows.select(_KEYS).is_duplicated().any():
+    if rows["number"].is_duplicated().any():
         raise InputError(
             f"The table of {sample.name} lists a site twice; give the result of that sample alone."
         )

@@ -52,9 +52,12 @@ def call(job: EditingJob, shard: int) -> None:
     pools = [pool for pool in list_pools(job) if not pool.is_control]
     calls = [_call_sample(job, folder, pool, inputs.reference) for pool in pools]
     called_anywhere = np.unique(np.concatenate([each.called_keys for each in calls]))
-    kept, tallies = [], {}
+    support, kept, tallies = _replicate_support(calls), [], {}
     for each in calls:
-        rows = each.rows.with_columns(**_replicate_support(each, calls))
+        rows = each.rows.with_columns(
+            pl.Series(column, keys.searchsorted(each.sites.key, "right") - keys.searchsorted(each.sites.key))
+            for column, keys in support[each.pool.samples[0].condition].items()
+        )
         for start in range(0, len(rows), _ROWS_PER_WRITE):
             chunk = slice(start, start + _ROWS_PER_WRITE)
             final = add_motif(job, inputs.reference, annotate(job, rows[chunk]))
@@ -137,14 +140,15 @@ def _judge_control(
     return pl.DataFrame({"control_status": statuses, "control_depth": control.depth, "control_level": level})
 
 
-def _replicate_support(own: _Calls, calls: list[_Calls]) -> dict[str, np.ndarray]:
-    condition = own.pool.samples[0].condition
-    replicates = [each for each in calls if each.pool.samples[0].condition == condition]
+def _replicate_support(calls: list[_Calls]) -> dict[str | None, dict[str, np.ndarray]]:
+    """By condition: the sorted keys of its samples' listed and called sites, once for each sample."""
+    replicates: dict[str | None, list[_Calls]] = {}
+    for each in calls:
+        replicates.setdefault(each.pool.samples[0].condition, []).append(each)
     return {
-        "replicates_covered": np.sum(
-            [find_keys(r.sites.key, own.sites.key) >= 0 for r in replicates], axis=0
-        ),
-        "replicates_called": np.sum(
-            [find_keys(r.called_keys, own.sites.key) >= 0 for r in replicates], axis=0
-        ),
+        condition: {
+            "replicates_covered": np.sort(np.concatenate([each.sites.key for each in group])),
+            "replicates_called": np.sort(np.concatenate([each.called_keys for each in group])),
+        }
+        for condition, group in replicates.items()
     }

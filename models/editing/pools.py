@@ -32,10 +32,15 @@ class Pool:
 def list_pools(request: Request[EditingParameters]) -> list[Pool]:
     """In the order of their numbers, in which a control comes before the samples that it serves."""
     pools: list[Pool] = []
+    control_pools: dict[str | None, Pool | None] = {}
     for sample in request.samples_with_role("sample"):
-        controls = tuple(controls_of(sample, request.samples))
-        control = next((pool for pool in pools if pool.samples == controls), None)
-        if controls and not control:
-            pools.append(control := Pool(len(pools), controls))
-        pools.append(Pool(len(pools), (sample,), control))
+        if sample.batch not in control_pools:
+            controls = tuple(controls_of(sample, request.samples))
+            control = next(
+                (pool for pool in control_pools.values() if pool and pool.samples == controls), None
+            )
+            if controls and not control:
+                pools.append(control := Pool(len(pools), controls))
+            control_pools[sample.batch] = control
+        pools.append(Pool(len(pools), (sample,), control_pools[sample.batch]))
     return pools

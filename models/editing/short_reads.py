@@ -10,7 +10,7 @@ from models.analysis import Parameters
 from models.editing.truth import TRUTH_PART
 from models.editing.workflow_declarations import TRUTH_KNOCK_OUT, TRUTH_WILD_TYPE
 from models.formats.detect import InputFile
-from models.formats.inputs import Inputs, RegionShard, job_reference, open_prepared, prepared_paths
+from models.formats.inputs import Inputs, PreparedBam, RegionShard, job_reference, prepared_paths
 from models.formats.prepare import prepare_file
 from models.job import Job
 
@@ -32,9 +32,7 @@ def prepare_short_reads(job: Job[Parameters], number: int) -> None:
 def _open(job: Job[Parameters]) -> Inputs:
     reference = job_reference(job)
     files = [
-        open_prepared(
-            file, role, reference, *prepared_paths(job.shard_folders("short-reads")[number], number)
-        )
+        PreparedBam(file, role, reference, *prepared_paths(job.shard_folders("short-reads")[number], number))
         for number, (role, file) in enumerate(_files(job))
     ]
     return Inputs(files, reference, need_qualities=False)

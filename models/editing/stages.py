@@ -37,6 +37,7 @@ def plan_pools(job: EditingJob) -> list[int]:
 
 
 def plan_learning(job: EditingJob) -> list[int]:
+    open_inputs(job).require_qualities()
     return [] if job.params.method == "cnn" else plan_pools(job)
 
 

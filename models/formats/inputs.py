@@ -40,14 +40,31 @@ class Region(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class PreparedBam:
-    """`contig_of` maps the header's contig numbers to the reference's, or to -1."""
+    """It loads nothing until it is used, since a step may need one of a thousand files."""
 
-    name: str
+    file: InputFile
     sample: str
-    path: Path
-    index: BamIndex
-    contig_of: Positions
     reference: Reference | None
+    index_path: Path
+    copy_path: Path
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+    @cached_property
+    def path(self) -> Path:
+        return self.copy_path if self.copy_path.exists() else self.file.path
+
+    @cached_property
+    def index(self) -> BamIndex:
+        return BamIndex.load(self.index_path)
+
+    @cached_property
+    def contig_of(self) -> Positions:
+        """Maps the header's contig numbers to the reference's, or to -1."""
+        with np.load(self.index_path) as saved:
+            return np.asarray(saved["contig_of"])
 
     @property
     def aligned_bases(self) -> int:
@@ -105,7 +122,19 @@ class Inputs:
         return self.optional_reference
 
     def bams(self, sample: str) -> list[PreparedBam]:
-        return [bam for bam in self.files if bam.sample == sample]
+        return self._by_sample.get(sample, [])
+
+    def require_qualities(self) -> None:
+        for bam in self.files:
+            if not bam.index.fates[FATES.index("primary")]:
+                raise no_qualities(bam.name)
+
+    @cached_property
+    def _by_sample(self) -> dict[str, list[PreparedBam]]:
+        by_sample: dict[str, list[PreparedBam]] = {}
+        for bam in self.files:
+            by_sample.setdefault(bam.sample, []).append(bam)
+        return by_sample
 
     def tally(self, sample: str) -> dict[str, int]:
         """The sample's records, and how many met each fate."""
@@ -118,7 +147,7 @@ class Inputs:
         return {"records": fates.total(), **fates}
 
     def tallies(self) -> dict[str, dict[str, int]]:
-        return {sample: self.tally(sample) for sample in dict.fromkeys(bam.sample for bam in self.files)}
+        return {sample: self.tally(sample) for sample in self._by_sample}
 
     @cached_property
     def covered(self) -> tuple[Positions, Positions]:
@@ -200,20 +229,11 @@ def open_inputs(job: Job[Parameters], need_qualities: bool = False) -> Inputs:
     folder_of = {
         int(path.stem): folder for folder in job.shard_folders("alignments") for path in folder.glob("*.npz")
     }
-    files = []
-    for number, (sample, file) in enumerate(alignment_files(job)):
-        files.append(open_prepared(file, sample, reference, *prepared_paths(folder_of[number], number)))
-        if need_qualities and not files[-1].index.fates[FATES.index("primary")]:
-            raise no_qualities(file.name)
+    files = [
+        PreparedBam(file, sample, reference, *prepared_paths(folder_of[number], number))
+        for number, (sample, file) in enumerate(alignment_files(job))
+    ]
     return Inputs(files, reference, need_qualities)
-
-
-def open_prepared(
-    file: InputFile, sample: str, reference: Reference | None, index_path: Path, copy_path: Path
-) -> PreparedBam:
-    path = copy_path if copy_path.exists() else file.path
-    with np.load(index_path) as saved:
-        return PreparedBam(file.name, sample, path, BamIndex.load(index_path), saved["contig_of"], reference)
 
 
 def job_reference(job: Job[Parameters]) -> Reference | None:

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from models.errors import InputError
@@ -19,6 +20,7 @@ from models.pileup.sites import FLANK, SiteCounts
 from models.pileup.store import load_sites, save_sites
 from models.pileup.stream import Pileup
 from models.samples import Sample
+from models.stats.conditions import file_stem, pooled_controls
 
 _TALLY_FILE = "tally.json"
 
@@ -31,6 +33,10 @@ def plan(job: Job[ModificationParameters]) -> list[RegionShard]:
 def count(job: Job[ModificationParameters], shard: RegionShard) -> None:
     inputs = open_inputs(job)
     tallies = {sample.name: _count_sample(job, inputs, shard, sample) for sample in job.samples}
+    for controls, modification in product(pooled_controls(job.samples), MODIFICATIONS):
+        paths = [path for each in controls if (path := _path(job, job.folder, [each], modification)).exists()]
+        if paths:
+            save_sites(_path(job, job.folder, controls, modification), load_sites(paths))
     (job.folder / _TALLY_FILE).write_text(json.dumps(tallies))
 
 
@@ -61,30 +67,34 @@ def _count_sample(
         own = sites.select(sites.context[:, FLANK] == "ACGT".index(modification.base))
         own = replace(own, counts=own.counts[:, counter.columns_of(modification)])
         save_sites(
-            _path(job, job.folder, sample, modification), own.select(Calls(modification, own).reads >= least)
+            _path(job, job.folder, [sample], modification),
+            own.select(Calls(modification, own).reads >= least),
         )
     del pileup.tally["used"]  # the counter's fates divide those
     return {**counter.fates, **pileup.tally, "shards_with_unknown_codes": counter.has_other_codes}
 
 
-def _path(job: Job[ModificationParameters], folder: Path, sample: Sample, modification: Modification) -> Path:
-    return folder / f"{job.samples.index(sample)}-{modification.chebi}.npz"
+def _path(
+    job: Job[ModificationParameters], folder: Path, samples: Sequence[Sample], modification: Modification
+) -> Path:
+    return folder / f"{file_stem(samples, job.samples)}-{modification.chebi}.npz"
 
 
 def load_calls(
     job: Job[ModificationParameters], folder: Path, samples: Sequence[Sample], modification: Modification
 ) -> Calls:
-    """The samples pooled, in one shard."""
-    paths = [path for sample in samples if (path := _path(job, folder, sample, modification)).exists()]
-    return Calls(modification, load_sites(paths) if paths else SiteCounts.empty(CALLS + BINS))
+    """Of one sample or of its controls, in one shard."""
+    has_calls = samples and (path := _path(job, folder, samples, modification)).exists()
+    return Calls(modification, load_sites([path]) if has_calls else SiteCounts.empty(CALLS + BINS))
 
 
 def modifications_of(job: Job[ModificationParameters], samples: Sequence[Sample]) -> list[Modification]:
+    """Of one sample or of its controls."""
     folders = job.shard_folders(COUNT.name)
     return [
-        modification
-        for modification in MODIFICATIONS
-        if any(_path(job, folder, sample, modification).exists() for folder in folders for sample in samples)
+        each
+        for each in MODIFICATIONS
+        if any(_path(job, folder, samples, each).exists() for folder in folders)
     ]
 
 

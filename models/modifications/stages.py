@@ -158,10 +158,11 @@ def merge(job: Job[ModificationParameters]) -> None:
                 total["listed"] += listed
                 total["called"] += called
     job.write_summary({"sites": totals})
+    present = {each for sample in samples for each in modifications_of(job, [sample])}
     write_bed_files(
         job,
         job.params,
-        modifications_of(job, samples),
+        [each for each in MODIFICATIONS if each in present],
         list(totals),
         lambda name: map(_bed_rows, parts_of[name]),
     )

@@ -24,3 +24,15 @@ def controls_of(sample: Sample, samples: Sequence[Sample]) -> list[Sample]:
     """The controls of the sample's own batch, or all of them if it has none."""
     controls = [each for each in samples if each.role == "control"]
     return [control for control in controls if sample.batch and control.batch == sample.batch] or controls
+
+
+def pooled_controls(samples: Sequence[Sample]) -> list[list[Sample]]:
+    """Each set of several controls that serves some sample. It is summed once, and not for each sample."""
+    one_of_each_batch = {sample.batch: sample for sample in samples if sample.role == "sample"}
+    sets = (controls_of(sample, samples) for sample in one_of_each_batch.values())
+    return list({file_stem(each, samples): each for each in sets if len(each) > 1}.values())
+
+
+def file_stem(chosen: Sequence[Sample], samples: Sequence[Sample]) -> str:
+    """Names one sample, or what `controls_of` returned."""
+    return f"{samples.index(chosen[0])}+{len(chosen)}"

@@ -191,3 +191,21 @@ def test_reads_without_usable_calls_are_refused(refusal, fasta, tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             analyse("modifications", reference=fasta, **options)
+
+
+@pytest.mark.parametrize(("kind", "table"), [("modifications", "occupancy"), ("psi-detect", "sites")])
+def test_several_controls_count_as_one_that_holds_their_reads(kind, table, tmp_path):
+    sequence = random_sequence(np.random.default_rng(0), 200)
+    for seed, name in enumerate(["a", "b", "c", "d", "e"]):
+        sites = [Site(sequence.index("T", 100), PSI, 0.5, miscalled=0.5)] * (name < "c")
+        simulate_calls(tmp_path / f"{name}.bam", sequence, sites, 30, seed=seed)
+    reference, tables = write_fasta(tmp_path / "gene.fa", {"gene": sequence}), []
+    for second_control in "cd":
+        (tmp_path / "sheet.csv").write_text(
+            "sample,role,batch,alignments\na,sample,1,a.bam\nb,sample,2,b.bam\nc,control,1,c.bam\n"
+            f"{second_control},control,1,d.bam\ne,control,3,e.bam\n"
+        )
+        tables.append(analyse(kind, samples=tmp_path / "sheet.csv", reference=reference).table(table))
+    assert tables[0].equals(tables[1])
+    depth = "control_reads" if kind == "modifications" else "control_depth"
+    assert dict(tables[0].group_by("sample").agg(pl.max(depth)).rows()) == {"a": 60, "b": 90}

@@ -70,7 +70,7 @@ class ReadScore:
     def bins(self, features: np.ndarray) -> np.ndarray:
         standard = (features.T - self.mean[:, None]) / self.scale[:, None]
         scores = np.einsum("ij,ij->j", self.quadratic.T @ standard + self.linear[:, None], standard)
-        return np.sum(scores > self.borders[:, None], axis=0, dtype=np.uint8)
+        return np.asarray(np.sum(scores > self.borders[:, None], axis=0, dtype=np.uint8))
 
 
 def qualities_of(features: np.ndarray) -> np.ndarray:

@@ -188,7 +188,7 @@ def _align_flank(
 
 @kernel()
 def _join(
-    before: np.ndarray, after: np.ndarray, segments: np.ndarray, allele: int
+    before: np.ndarray, after: np.ndarray, segments: np.ndarray, allele: np.uint8
 ) -> tuple[np.ndarray, np.ndarray]:
     """The fewest edits with the allele between the flanks, and the first base that gives so few."""
     best, where = np.full(_LANES, _FAR, np.uint8), np.zeros(_LANES, np.uint8)

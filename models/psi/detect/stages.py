@@ -22,7 +22,7 @@ from models.psi.detect.mismatch import Mismatches, MismatchTest, Tested
 from models.samples import Sample
 from models.sites.annotate import annotate
 from models.sites.exclude import excluded_by
-from models.stats.conditions import controls_of
+from models.stats.conditions import controls_of, file_stem, pooled_controls
 from models.stats.miscalls import context_codes, learn_from_parts
 
 _TALLY_FILE = "tally.json"
@@ -40,7 +40,7 @@ def plan_count(job: Job[DetectParameters]) -> list[RegionShard]:
 def count(job: Job[DetectParameters], shard: RegionShard) -> None:
     inputs, params = open_inputs(job), job.params
     tallies = {}
-    for number, sample in enumerate(job.samples):
+    for sample in job.samples:
         pileup = Pileup(
             inputs.bams(sample.name),
             inputs.reference,
@@ -51,8 +51,11 @@ def count(job: Job[DetectParameters], shard: RegionShard) -> None:
         )
         least = params.min_depth if sample.role == "sample" else 1
         sites = count_bases(pileup, least, params.min_base_quality)
-        save_sites(job.folder / f"{number}.npz", sites.select(_mismatches(sites).depth >= least))
+        save_sites(_path(job, job.folder, [sample]), sites.select(_mismatches(sites).depth >= least))
         tallies[sample.name] = pileup.tally
+    for controls in pooled_controls(job.samples):
+        summed = load_sites([_path(job, job.folder, [each]) for each in controls])
+        save_sites(_path(job, job.folder, controls), summed)
     (job.folder / _TALLY_FILE).write_text(json.dumps(tallies))
 
 
@@ -148,7 +151,11 @@ def _write(
 
 
 def _load(job: Job[DetectParameters], folder: Path, samples: list[Sample]) -> SiteCounts:
-    return load_sites([folder / f"{job.samples.index(sample)}.npz" for sample in samples])
+    return load_sites([_path(job, folder, samples)])
+
+
+def _path(job: Job[DetectParameters], folder: Path, samples: list[Sample]) -> Path:
+    return folder / f"{file_stem(samples, job.samples)}.npz"
 
 
 def _with_control(
