@@ -20,8 +20,8 @@ from models.editing.cnn_network import cross_fit
 from models.editing.cnn_windows import Windows, read_windows
 from models.editing.mixture.scorer import CLASSES, MixtureScorer
 from models.editing.survey import Survey
+from models.formats.bases import C, T
 from models.formats.inputs import open_inputs
-from models.pileup.columns import C, T
 from models.pileup.sites import key_contig, key_position
 from models.pileup.stream import Pileup
 from models.signal.reads import Status

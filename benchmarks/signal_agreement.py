@@ -13,7 +13,7 @@ import pysam
 
 from benchmarks.signal_data import ReadSet
 from benchmarks.signal_tables import ont_levels
-from models.signal.layout import UNKNOWN, encode
+from models.formats.bases import N, encode
 
 
 @cache
@@ -26,8 +26,8 @@ def _expected_levels(fasta: Path, chemistry: str) -> Mapping[str, np.ndarray]:
     table, expected = ont_levels(chemistry), {}
     with pysam.FastxFile(str(fasta)) as contigs:
         for contig in contigs:
-            codes = np.pad(encode(str(contig.sequence).replace("U", "T")), 2, constant_values=UNKNOWN)
-            is_known = np.convolve(codes == UNKNOWN, np.ones(5), "valid") == 0
+            codes = np.pad(encode(str(contig.sequence).replace("U", "T")), 2, constant_values=N)
+            is_known = np.convolve(codes == N, np.ones(5), "valid") == 0
             levels = table[np.convolve(codes % 4, 4 ** np.arange(5), "valid")]
             expected[str(contig.name)] = np.where(is_known, levels, np.nan)
     return expected

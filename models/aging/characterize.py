@@ -11,6 +11,7 @@ import polars as pl
 from models.enrichment.diagnostics import anova_p_values
 from models.enrichment.experiment import without_version
 from models.errors import InputError
+from models.formats.bases import reverse_complement
 from models.formats.contigs import match_contigs
 from models.formats.detect import InputFile
 from models.formats.folding import folding_energy
@@ -22,7 +23,6 @@ from models.stats.fdr import benjamini_hochberg
 _FOLDED_BASES = 100
 _MAX_UNCALLED_FOLDED = 2000
 _DRAWS = 1000
-_COMPLEMENT = bytes.maketrans(b"ACGT", b"TGCA")
 _START, _END = pl.col("start"), pl.col("end")
 
 
@@ -70,7 +70,7 @@ def folding_energies(genes: pl.DataFrame, reference: Reference, rng: np.random.G
         gene = genes.row(at, named=True)
         spans = zip(gene["starts"], gene["ends"], strict=True)
         spliced = b"".join(reference.sequence(name_of[gene["chromosome"]], *span) for span in spans)
-        spliced = spliced.translate(_COMPLEMENT)[::-1] if gene["strand"] == "-" else spliced
+        spliced = reverse_complement(spliced) if gene["strand"] == "-" else spliced
         energies[at] = folding_energy(spliced[:_FOLDED_BASES].decode())
     return energies
 

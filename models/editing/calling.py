@@ -13,9 +13,9 @@ from models.editing.motif import add_motif
 from models.editing.pools import Pool, list_pools
 from models.editing.read_rows import write_read_rows
 from models.editing.stages import EditingJob, has_model, load_counts, load_model, notes_path
+from models.formats.bases import T
 from models.formats.inputs import open_inputs
 from models.formats.reference import Reference
-from models.pileup.columns import T
 from models.pileup.sites import FLANK, SiteCounts, find_keys
 from models.pileup.store import counts_at, place_columns
 from models.sites.annotate import annotate

@@ -11,10 +11,10 @@ from models.editing.cnn_calls import scores_path
 from models.editing.cnn_network import FOLDS, CrossFitted, CurrentNetwork, cross_fit, fold_of
 from models.editing.cnn_windows import Windows, window_path
 from models.errors import InputError
+from models.formats.bases import T
 from models.formats.inputs import open_inputs
 from models.job import Job
 from models.learn.validation import metrics
-from models.pileup.columns import T
 from models.pileup.sites import site_keys
 from models.signal.declaration import SignalParameters
 from models.signal.shards import summarise_samples

@@ -8,10 +8,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import polars as pl
 
-from models.editing.method import Estimates
+from models.editing.method import Estimates, UnfittedModel
 from models.editing.pools import Pool
+from models.formats.bases import T
 from models.job import Job
-from models.pileup.columns import CALLS, T
+from models.pileup.columns import CALLS
 from models.pileup.sites import SiteCounts
 from models.pileup.stream import Batch
 from models.stats.mixture import estimate_binned
@@ -69,25 +70,14 @@ class CurrentScorer:
         return classes
 
 
-@dataclass(frozen=True)
-class CurrentModel:
+class CurrentModel(UnfittedModel):
     """The paper's level, the U calls judged real over the depth, allowing for U calls without a current."""
-
-    @classmethod
-    def fit(
-        cls, name: str, scorer: object, sites: SiteCounts, control: SiteCounts | None, max_fdr: float
-    ) -> Self:
-        return cls()
 
     def estimate(self, sites: SiteCounts, control: SiteCounts | None) -> Estimates:
         real, u_calls = sites.counts[:, _REAL], sites.counts[:, T]
         depth = sites.depth * np.where(u_calls > 0, sites.counts[:, _SCORED] / np.maximum(u_calls, 1), 1)
         level = estimate_binned(np.column_stack([(depth - real).clip(0), real]), [0, 1], [1, 0])
-        untested = np.full(len(sites), np.nan)
-        return Estimates(level, real, real >= 0, untested, untested)
+        return self.untested(level, real)
 
     def read_probabilities(self, sites: SiteCounts, control: SiteCounts | None) -> np.ndarray:
         return np.broadcast_to(np.append(np.arange(_NO_CURRENT) / 100, np.nan), (len(sites), _NO_CURRENT + 1))
-
-    def describe(self) -> dict[str, float]:
-        return {}

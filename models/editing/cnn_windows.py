@@ -9,12 +9,11 @@ import pysam
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from models.formats.bases import COMPLEMENT, C, N, T, encode
 from models.formats.inputs import ReadShard, open_inputs
 from models.formats.reference import Reference
 from models.job import Job
-from models.pileup.columns import C, N, T
 from models.signal.declaration import SignalParameters
-from models.signal.layout import encode
 from models.signal.reads import ReadSignal, Status
 from models.signal.shards import align_shard_reads
 
@@ -25,7 +24,6 @@ MAX_TRAINING_WINDOWS = 300_000
 _BEFORE = 2
 _MIN_MEASURED = 5
 _WINDOWS_PER_BASE = 0.45
-_COMPLEMENT = np.array([3, 2, 1, 0, N], np.uint8)
 
 
 class Windows(NamedTuple):
@@ -89,7 +87,7 @@ def read_windows(read: ReadSignal, reference: Reference) -> Windows:
     bases = reference.codes(read.chrom, first, record.reference_end)[positions - first]
     called = _called_bases(record, positions, bases)
     if record.is_reverse:
-        bases, called = _COMPLEMENT[bases], _COMPLEMENT[called]
+        bases, called = COMPLEMENT[bases], COMPLEMENT[called]
     starts = np.flatnonzero(sliding_window_view(measured, WIDTH).sum(1) >= _MIN_MEASURED)
     starts = starts[np.isin(bases[starts + _BEFORE], (C, T))]
     sites = starts + _BEFORE

@@ -7,11 +7,12 @@ from typing import ClassVar, Self
 import numpy as np
 from sklearn.ensemble import IsolationForest
 
-from models.editing.method import Estimates
+from models.editing.method import Estimates, UnfittedModel
 from models.editing.survey import Survey, evenly, plainly_edited
 from models.editing.vectors import VECTOR_LENGTH, u_call_vectors
 from models.errors import InputError
-from models.pileup.columns import CALLS, C, T
+from models.formats.bases import C, T
+from models.pileup.columns import CALLS
 from models.pileup.counts import count_bases
 from models.pileup.sites import FLANK, SiteCounts, find_keys
 from models.pileup.stream import Batch
@@ -84,26 +85,16 @@ class ForestPlus(Forest):
         return clean, np.column_stack([qualities[clean, FLANK], qualities[clean].mean(axis=1).round(1)])
 
 
-@dataclass(frozen=True)
-class CountingModel:
+class CountingModel(UnfittedModel):
     """The paper's level: the calls judged real, over the depth. Its interval knows only sampling."""
 
-    @classmethod
-    def fit(
-        cls, name: str, scorer: object, sites: SiteCounts, control: SiteCounts | None, max_fdr: float
-    ) -> Self:
-        return cls()
-
     def estimate(self, sites: SiteCounts, control: SiteCounts | None) -> Estimates:
-        real, untested = sites.counts[:, CALLS], np.full(len(sites), np.nan)
+        real = sites.counts[:, CALLS]
         level = estimate_binned(np.column_stack([sites.depth - real, real]), [0, 1], [1, 0])
-        return Estimates(level._replace(value=real / sites.depth), real, real >= 0, untested, untested)
+        return self.untested(level._replace(value=real / sites.depth), real)
 
     def read_probabilities(self, sites: SiteCounts, control: SiteCounts | None) -> np.ndarray:
         return np.tile([0.0, 1.0], (len(sites), 1))
-
-    def describe(self) -> dict[str, float]:
-        return {}
 
 
 def _false_calls(survey: Survey) -> np.ndarray:

@@ -3,6 +3,7 @@
 Both are dataclasses of arrays and numbers, which `models.editing.saved` carries from stage to stage.
 """
 
+from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -73,6 +74,25 @@ class SiteModel(Protocol):
 
     def describe(self) -> dict[str, float]:
         """A few learned numbers, for the summary."""
+
+
+@dataclass(frozen=True)
+class UnfittedModel:
+    """The paper's methods count the calls that they judge real, and learn nothing of sites."""
+
+    @classmethod
+    def fit(
+        cls, name: str, scorer: object, sites: SiteCounts, control: SiteCounts | None, max_fdr: float
+    ) -> Self:
+        return cls()
+
+    def describe(self) -> dict[str, float]:
+        return {}
+
+    @staticmethod
+    def untested(level: Fractions, real: np.ndarray) -> Estimates:
+        unknown = np.full(len(real), np.nan)
+        return Estimates(level, real, real >= 0, unknown, unknown)
 
 
 def scorer_type(method: str) -> type[SurveyedScorer]:

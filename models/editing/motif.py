@@ -15,6 +15,7 @@ from models.analysis import Parameters
 from models.editing.workflow_declarations import MOTIF
 from models.errors import InputError
 from models.formats.alignments import fate, read_records
+from models.formats.bases import C
 from models.formats.detect import TABLES, InputFile
 from models.formats.inputs import Inputs, open_inputs
 from models.formats.reference import Reference
@@ -28,7 +29,6 @@ Matrix = NDArray[np.float64]  # [offset, base A C G T]; each row sums to 1
 
 _MOTIF_FILE = "motif.npz"
 _BASES = ("A", "C", "G", "T")
-_C = 1
 _FLANK = 25
 _MIN_FREQUENCY = 1e-4
 _MAX_MATRIX_BYTES = 1 << 20
@@ -129,7 +129,7 @@ def _read_matrix(file: InputFile) -> Matrix | None:
             values = rows.select(pl.all().str.replace(",", ".").cast(pl.Float64, strict=False)).to_numpy().T
             if not (np.isfinite(values).all() and (values >= 0).all() and values.sum(1).all()):
                 raise InputError(f"{file.name} has a cell that is no frequency or count; correct the matrix.")
-            if len(values) % 2 == 0 or values[len(values) // 2].argmax() != _C:
+            if len(values) % 2 == 0 or values[len(values) // 2].argmax() != C:
                 raise InputError(f"{file.name} is not centred on a C; give as many offsets on either side.")
             return _frequencies(values)
     return None
@@ -160,7 +160,7 @@ def _covered_cs(inputs: Inputs, rng: np.random.Generator) -> tuple[Positions, ND
                 contig, start = bam.contig_of[read.reference_id], read.reference_start
                 aligned = np.array(read.get_reference_positions(), np.int64)
                 bases = reference.codes(reference.names[contig], start, read.reference_end)[aligned - start]
-                cs = aligned[bases == _C + read.is_reverse]
+                cs = aligned[bases == C + read.is_reverse]
                 keys.append(2 * (reference.origins[contig] + cs) + read.is_reverse)
     chosen = rng.permutation(np.unique(np.concatenate(keys)))[:_NULL_SITES]
     return chosen // 2, chosen % 2 == 1

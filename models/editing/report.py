@@ -13,8 +13,9 @@ from models.editing.pools import Pool, list_pools
 from models.editing.stages import EditingJob, has_model, load_model, read_tally
 from models.editing.truth import evaluate
 from models.errors import InputError
+from models.formats.bases import N
 from models.formats.inputs import open_inputs
-from models.pileup.columns import DELETION, N
+from models.pileup.columns import DELETION
 from models.sites.declarations import ANNOTATION_COLUMNS
 from models.sites.exclude import exclusion_summary
 from models.stats.conditions import check_baseline

@@ -14,9 +14,10 @@ from models.editing.read_rows import note_reads
 from models.editing.saved import load, save
 from models.editing.survey import Survey
 from models.errors import InputError
+from models.formats.bases import C
 from models.formats.inputs import RegionShard, open_inputs
 from models.job import Job
-from models.pileup.columns import CALLS, C
+from models.pileup.columns import CALLS
 from models.pileup.counts import count_bases, count_substitutions
 from models.pileup.sites import SiteCounts
 from models.pileup.store import counts_at, load_sites, save_sites

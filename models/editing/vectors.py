@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from models.formats.bases import C, T
 from models.jit import kernel
-from models.pileup.columns import DELETION, REVERSE_FLAG, C, Columns, T
+from models.pileup.columns import DELETION, REVERSE_FLAG, Columns
 from models.pileup.sites import FLANK
 from models.pileup.stream import Batch
 

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.errors import InputError
+from models.formats.bases import TO_CODES, TO_LETTERS
 from models.formats.detect import InputFile, damaged, is_gzipped, open_decompressed
 
 MAX_FASTA_BYTES = 100 * 10**9
@@ -31,15 +32,6 @@ _INDEX_FILE = "reference.npz"
 _UNPACKED_FILE = "reference.fa"
 _LINE_END = re.compile(rb"[\r\n]")
 _UNPRINTABLE = bytes([*range(33), *range(128, 256)])
-
-
-def _translation(values: bytes) -> bytes:
-    """Maps A, C, G, T (or U) in either case and anything else to the five `values`."""
-    return bytes(values["ACGT".find(chr(byte).upper().replace("U", "T"))] for byte in range(256))
-
-
-_TO_LETTERS = _translation(b"ACGTN")
-_TO_CODES = _translation(bytes(range(5)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +62,11 @@ class Reference:
 
     def sequence(self, chrom: str, start: int = 0, end: int | None = None) -> bytes:
         """Upper-case A, C, G, T and N."""
-        return self.as_written(chrom, start, end).translate(_TO_LETTERS)
+        return self.as_written(chrom, start, end).translate(TO_LETTERS)
 
     def codes(self, chrom: str, start: int = 0, end: int | None = None) -> NDArray[np.uint8]:
         """0 to 4 for A, C, G, T and N."""
-        return np.frombuffer(bytearray(self.as_written(chrom, start, end).translate(_TO_CODES)), np.uint8)
+        return np.frombuffer(bytearray(self.as_written(chrom, start, end).translate(TO_CODES)), np.uint8)
 
     def as_written(self, chrom: str, start: int = 0, end: int | None = None) -> bytes:
         contig = self.index_of[chrom]
@@ -197,4 +189,4 @@ def _without_repeats(reference: Reference) -> Reference:
 
 def _letters(reference: Reference, contig: int) -> bytes:
     first_rank = int(reference.first_ranks[contig])
-    return reference._read(first_rank, first_rank + int(reference.lengths[contig])).translate(_TO_LETTERS)
+    return reference._read(first_rank, first_rank + int(reference.lengths[contig])).translate(TO_LETTERS)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from models.formats.bases import TO_CODES, N
 from models.formats.modification_declarations import MODIFICATIONS, Modification
 from models.jit import kernel
-from models.pileup.columns import CALLS, Columns, N
+from models.pileup.columns import CALLS, Columns
 from models.pileup.stream import Batch
 
 # The first ML value of each bin, and the end. Bins are about even in log odds, with a border at one half.
@@ -21,7 +22,7 @@ _BIN_OF = (BIN_BORDERS.searchsorted(np.arange(256), "right") - 1).astype(np.uint
 # Dorado leaves out calls below 5%, and most of those are far below. They count as 1%.
 _SKIPPED_BIN = int(_BIN_OF[2])
 _NO_CALL = 255
-_BASE_CODES = np.array(["ACGT".find(chr(byte).replace("U", "T")) % (N + 1) for byte in range(256)], np.uint8)
+_BASE_CODES = np.frombuffer(TO_CODES, np.uint8)
 _VALUE_BYTES = np.array(
     [{"A": 1, "C": 1, "S": 2, "I": 4, "F": 4}.get(chr(byte).upper(), 0) for byte in range(256)], np.int64
 )

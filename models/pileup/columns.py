@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from models.formats.bases import A, C, G, N, T
 from models.formats.extents import ALIGNED, DELETED, QUERY_ONLY, Extents
 from models.formats.records import Records
 from models.jit import kernel
 
-A, C, G, T, N, DELETION = range(6)
+DELETION = N + 1
 CALLS = 6
 PAGE_BITS = 6
 PAGE_BASES = 1 << PAGE_BITS

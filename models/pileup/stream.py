@@ -10,22 +10,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from models.formats.alignments import SKIPPED_FLAGS, SUPPLEMENTARY
+from models.formats.bases import COMPLEMENT, A, C, G, N, T
 from models.formats.extents import measure_extents
 from models.formats.inputs import PreparedBam, Region
 from models.formats.records import BATCH_BYTES, Records, join_records, read_records
 from models.formats.reference import Reference
-from models.pileup.columns import (
-    PAGE_BASES,
-    PAGE_BITS,
-    REVERSE_FLAG,
-    A,
-    C,
-    Columns,
-    G,
-    N,
-    T,
-    unfold,
-)
+from models.pileup.columns import PAGE_BASES, PAGE_BITS, REVERSE_FLAG, Columns, unfold
 from models.pileup.sites import FLANK, key_contig, key_reverse, site_keys
 
 OffsetRanges = Sequence[tuple[int, int]]
@@ -33,7 +23,6 @@ OffsetRanges = Sequence[tuple[int, int]]
 END_OF_READS = np.iinfo(np.int64).max
 # Reading the reference across a gap of this many pages is cheaper than another call.
 _NEAR_PAGES = 64
-_COMPLEMENT = np.array([T, G, C, A, N], np.uint8)
 
 
 class Batch(NamedTuple):
@@ -135,7 +124,7 @@ class Pileup:
         joined = np.concatenate([*runs, np.zeros(PAGE_BASES + 2 * FLANK, np.uint8)])
         offsets = (np.cumsum(high - low) - high)[run_of] + start - FLANK
         padded = sliding_window_view(joined, PAGE_BASES + 2 * FLANK)[offsets]
-        padded[key_reverse(keys)] = _COMPLEMENT[padded[key_reverse(keys)]]
+        padded[key_reverse(keys)] = COMPLEMENT[padded[key_reverse(keys)]]
         return keys, padded
 
 

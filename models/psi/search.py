@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from models.formats.bases import reverse_complement
 from models.formats.reference import Reference
 from models.jit import kernel
 from models.psi.metadata import FLANK_BASES
-from models.psi.window import reverse_complement
 
 _WORD = 15
 _FILTER_BITS = 22

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pysam
 
+from models.formats.bases import reverse_complement
 from models.formats.reference import Reference
 from models.jit import kernel
 
 DELETED, NOT_COVERED = -1, -2
-
-_COMPLEMENT = bytes.maketrans(b"ACGT", b"TGCA")
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,6 @@ def reference_bases(reference: Reference, chrom: str, positions: np.ndarray, rev
     exons = np.split(positions, np.flatnonzero(np.abs(np.diff(positions)) != 1) + 1)
     pieces = [reference.sequence(chrom, exon.min(), exon.max() + 1) for exon in exons]
     return b"".join(map(reverse_complement, pieces) if reverse else pieces).decode()
-
-
-def reverse_complement(sequence: bytes) -> bytes:
-    return sequence.translate(_COMPLEMENT)[::-1]
 
 
 @kernel()

@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pysam import AlignedSegment
 
+from models.formats.bases import Codes
 from models.formats.moves import Basecall
 from models.formats.raw import RawRead
 from models.signal import recurrence
 from models.signal.chemistry import Chemistry
-from models.signal.layout import Codes, Layout
+from models.signal.layout import Layout
 from models.signal.levels import LevelTable
 from models.signal.reads import ReadSignal, ScaledSignal, Status
 from models.signal.states import anchor_times, build_states, called_times, collect, worst_stretch

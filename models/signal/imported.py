@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from pysam import AlignedSegment
 
 from models.errors import InputError
+from models.formats.bases import N, encode
 from models.formats.detect import InputFile, damaged
 from models.formats.eventalign import read_batches
 from models.formats.raw import KEY_TYPE, RunFacts, read_key
 from models.signal.chemistry import CHEMISTRIES, Chemistry
 from models.signal.index import Part
-from models.signal.layout import UNKNOWN, Layout, encode
+from models.signal.layout import Layout
 from models.signal.levels import find_centre
 from models.signal.reads import ReadSignal, Status
 
@@ -95,7 +96,7 @@ def _survey(rows: pa.RecordBatch, file: InputFile) -> tuple[RunFacts, dict[str, 
         )
     if any(len(kmer) != k for kmer in levels):
         raise damaged(file.name)
-    digits = np.array([encode(kmer.replace("U", "T")) for kmer in levels]) % UNKNOWN
+    digits = np.array([encode(kmer.replace("U", "T")) for kmer in levels]) % N
     centre = k // 2
     if len(levels) >= _MIN_KMERS_FOR_CENTRE:
         centre = find_centre(digits, np.array(list(levels.values())))

@@ -8,28 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 from pysam import AlignedSegment
 
+from models.formats.bases import COMPLEMENT, Codes, N, encode
 from models.jit import kernel
 
 if TYPE_CHECKING:
     from models.formats.reference import Reference
 
-UNKNOWN = 4
 # Clipped bases next to the alignment take up the signal that is not the reference's.
 FLANK_BASES = 8
 # A gap this long is in the molecule; a shorter one is the basecaller's slip, and the reference is right.
 TRUE_GAP_BASES = 12
 
 _MATCH, _INSERTION, _DELETION, _INTRON, _SOFT_CLIP, _HARD_CLIP, _PADDING = range(7)
-_CODES = bytes(
-    "ACGT".index(base) if (base := chr(byte).upper()) in "ACGT" else UNKNOWN for byte in range(256)
-)
-_COMPLEMENT = np.array([3, 2, 1, 0, UNKNOWN], np.uint8)
-
-Codes = NDArray[np.uint8]
-
-
-def encode(sequence: str) -> Codes:
-    return np.frombuffer(sequence.encode().translate(_CODES), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -70,10 +60,10 @@ def lay_out(record: AlignedSegment, chrom: str, reference: "Reference | None") -
     following = np.append(called_index[1:], called_index[-1] + 1)
     turned_index = len(called) - np.minimum(following, called_index + 1)
     turned = Layout(
-        _COMPLEMENT[codes[::-1]],
+        COMPLEMENT[codes[::-1]],
         positions[::-1].copy(),
         turned_index[::-1].astype(np.int32),
-        _COMPLEMENT[called[::-1]],
+        COMPLEMENT[called[::-1]],
     )
     _shift_gaps_forward(turned.codes, turned.called_index, turned.called)
     return turned
@@ -118,7 +108,7 @@ def _walk(cigar: NDArray[np.int64], position: int, stored: Codes) -> tuple[NDArr
         room += length if operation != _INTRON and operation != _DELETION else TRUE_GAP_BASES
     called = np.empty(called_count, np.uint8)
     for i in range(called_count):
-        called[i] = stored[i - hidden] if 0 <= i - hidden < len(stored) else UNKNOWN
+        called[i] = stored[i - hidden] if 0 <= i - hidden < len(stored) else N
 
     positions, called_index = np.empty(room, np.int64), np.empty(room, np.int32)
     exons = np.empty((len(cigar) + 1, 2), np.int64)
@@ -158,8 +148,8 @@ def _take_reference(
     taken = 0
     for i in range(len(positions)):
         if positions[i] >= 0:
-            if joined[taken] != UNKNOWN:
+            if joined[taken] != N:
                 codes[i] = joined[taken]
-                if called_index[i] < len(called) and called[called_index[i]] == UNKNOWN:
+                if called_index[i] < len(called) and called[called_index[i]] == N:
                     called[called_index[i]] = joined[taken]
             taken += 1

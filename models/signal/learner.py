@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from models.formats.bases import N
 from models.signal.aligner import Aligner, Passage
 from models.signal.chemistry import Chemistry
-from models.signal.layout import UNKNOWN
 from models.signal.levels import BUILT_IN_K, Levels, LevelTable, kmer_digits, on_standard_scale
 from models.signal.reads import Status
 from models.signal.states import anchor_times, called_times
@@ -80,7 +80,7 @@ def _label(passage: Passage, means_pa: NDArray[np.floating]) -> tuple[NDArray, N
     """Each measured base's 5-mer, and the 11-mer that stands for its site."""
     codes, is_placed = passage.layout.codes.astype(np.int64), passage.layout.positions >= 0
     kmers, sites = (np.convolve(codes, 4 ** np.arange(k), "same")[is_placed] for k in (BUILT_IN_K, 11))
-    is_known = np.convolve(codes != UNKNOWN, np.ones(BUILT_IN_K, np.int64), "same")[is_placed] == BUILT_IN_K
+    is_known = np.convolve(codes != N, np.ones(BUILT_IN_K, np.int64), "same")[is_placed] == BUILT_IN_K
     kept = is_known & np.isfinite(means_pa)
     return kmers[kept], sites[kept], means_pa[kept]
 

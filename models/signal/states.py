@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from models.formats.bases import Codes, N
 from models.jit import kernel
-from models.signal.layout import UNKNOWN, Codes
 from models.signal.recurrence import (
     ANCHOR_MEAN,
     ANCHORS,
@@ -32,10 +32,10 @@ def build_states(
     count = len(codes)
     states = np.zeros((3, count + 2 + width), np.float32)
     expected = np.empty(count, np.float32)
-    kmer, top = len(lookup) - 1, len(lookup) // (UNKNOWN + 1)
+    kmer, top = len(lookup) - 1, len(lookup) // (N + 1)
     for newest in range(count + k - 1 - centre):
-        kmer -= top * (codes[newest - k] if newest >= k else UNKNOWN)
-        kmer = kmer * (UNKNOWN + 1) + (codes[newest] if newest < count else UNKNOWN)
+        kmer -= top * (codes[newest - k] if newest >= k else N)
+        kmer = kmer * (N + 1) + (codes[newest] if newest < count else N)
         base = newest - (k - 1 - centre)
         if base >= 0:
             for row in (LEVEL, PRECISION, BASE_COST):

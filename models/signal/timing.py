@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pysam import AlignedSegment
 
+from models.formats.bases import Codes, N, encode
 from models.formats.moves import Basecall, Moves
 from models.signal.chemistry import Chemistry
-from models.signal.layout import UNKNOWN, Codes, encode
 
 # Guppy and Albacore call a base earlier than Dorado does, and are known by their longer stride.
 _GUPPY_MIN_STRIDE = 10
@@ -71,9 +71,7 @@ def _integer_tag(record: AlignedSegment, name: str) -> int | None:
 
 
 def _is_same(sequence: str, called: Codes) -> bool:
-    return len(sequence) == len(called) and bool(
-        ((encode(sequence) == called) | (called == UNKNOWN)).mean() > 0.9
-    )
+    return len(sequence) == len(called) and bool(((encode(sequence) == called) | (called == N)).mean() > 0.9)
 
 
 def _adds_up(moves: Moves, base_count: int, first: int, end: int) -> bool:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from models.formats.bases import encode
 from models.labeling.kmers import KMER_COUNT, kmer_numbers
-from models.signal.layout import encode
 from models.simulate.signal import Molecule, SimulatedRun, Transcript, simulate_run
 
 # The SD of a base's mean current around its level, in the simulator's RNA002 reads.

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pysam
 
+from models.formats.bases import reverse_complement
 from models.formats.modification_declarations import MODIFICATIONS, PSI, Modification
 from models.simulate.example import Example
 from models.simulate.reads import random_sequence, simulate_read, write_bam, write_fasta
@@ -15,7 +16,6 @@ from models.simulate.reads import random_sequence, simulate_read, write_bam, wri
 M6A = MODIFICATIONS[1]
 
 _LEAST_LISTED_ML = 13  # Dorado leaves out probabilities below 5%
-_COMPLEMENT = str.maketrans("ACGT", "TGCA")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def simulate_calls(
     simulated = []
     for number in range(reads):
         miscalls = {
-            site.position: str(site.modification.miscall).translate(_COMPLEMENT if reverse else {})
+            site.position: (reverse_complement if reverse else str)(str(site.modification.miscall))
             for site in sites
             if modified[site][number] and rng.random() < site.miscalled
         }

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from models.formats.bases import reverse_complement
 from models.simulate.example import Example, Output
 from models.simulate.reads import random_sequence, simulate_read, write_bam, write_fasta
 from models.simulate.signal import Molecule, SimulatedRun, Transcript, simulate_run
@@ -16,7 +17,6 @@ SITES = (120, 200)
 _RNA_BASES, _JUNCTION, _FLANK_BASES, _INTRON_BASES = 320, 124, 500, 400
 _SHIFTS_PA = {-1: 3.0, 0: -6.0, 1: 8.0}
 _MISCALLED_SHARE = 0.5
-_COMPLEMENT = str.maketrans("ACGT", "TGCA")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def simulate_world(seed: int = 0) -> World:
     minus_strand = right + rna[:_JUNCTION] + intron + rna[_JUNCTION:] + left
     second_exon = _FLANK_BASES + _RNA_BASES - _JUNCTION + _INTRON_BASES
     exons = [(_FLANK_BASES, second_exon - _INTRON_BASES), (second_exon, second_exon + _JUNCTION)]
-    genome = {"chr1": minus_strand.translate(_COMPLEMENT)[::-1]}
+    genome = {"chr1": reverse_complement(minus_strand)}
     return World(Transcript("construct", rna), Transcript("gene", rna, "chr1", "-", exons), genome)
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pysam
 
+from models.formats.bases import encode
+
 _LETTERS = np.frombuffer(b"ACGT", np.uint8)
-_CODES = np.zeros(256, np.int64)
-_CODES[_LETTERS] = range(4)
 _CONTEXT_BASES = 5
 # One simulated basecaller: how error-prone each 5-mer is, with a mean of 1.
 _DIFFICULTY = np.random.default_rng(5).lognormal(-0.18, 0.6, 4**_CONTEXT_BASES)
@@ -49,9 +49,9 @@ def simulate_read(
 ) -> SimulatedRead:
     """A read of the 0-based, half-open `exons`. `substitutions` gives true bases on the forward strand."""
     positions = np.concatenate([np.arange(start, end) for start, end in exons])
-    bases = _CODES[np.frombuffer("".join(reference[start:end] for start, end in exons).encode(), np.uint8)]
+    bases = encode("".join(reference[start:end] for start, end in exons)).astype(np.int64)
     for position, letter in (substitutions or {}).items():
-        bases[positions == position] = _CODES[ord(letter)]
+        bases[positions == position] = encode(letter)
     on_rna = 3 - bases[::-1] if reverse else bases
     contexts = np.convolve(on_rna, 4 ** np.arange(_CONTEXT_BASES), "same")[:: -1 if reverse else 1]
     difficulty = _DIFFICULTY[contexts]

@@ -15,13 +15,12 @@ import pod5
 import pysam
 from numpy.typing import NDArray
 
+from models.formats.bases import encode, reverse_complement
 from models.formats.moves import Moves
 from models.signal.chemistry import CHEMISTRIES, Chemistry
 from models.signal.levels import BUILT_IN_K, built_in_table
 from models.simulate.reads import SimulatedRead, simulate_read, write_bam, write_fasta
 
-_COMPLEMENT = str.maketrans("ACGT", "TGCA")
-_CODES = bytes.maketrans(b"ACGT", bytes(range(4)))
 _CALIBRATION = pod5.Calibration(offset=5.0, scale=0.145)
 _STRIDES = {"RNA002": 5, "RNA004": 6}
 _FLOW_CELLS = {"RNA002": "FLO-MIN106", "RNA004": "FLO-MIN004RA"}
@@ -134,7 +133,7 @@ def _simulate_current(
     before = ("GG" + molecule.transcript.sequence[: molecule.first])[-2:]
     # The flat stretch outlasts the tail's bases by the edge that all tail callers take off.
     flat_nt = molecule.tail_nt + _TAIL_EDGE_NT * (molecule.tail_nt > 0)
-    codes = np.frombuffer((before + body + "A" * flat_nt + _ADAPTER_END).encode().translate(_CODES), np.uint8)
+    codes = encode(before + body + "A" * flat_nt + _ADAPTER_END)
     levels = built_in_table(chemistry).levels_pa[np.convolve(codes, 4 ** np.arange(BUILT_IN_K), "valid")]
     in_tail = np.arange(len(levels)) >= len(body)
     unit_pa = chemistry.level_sd_pa
@@ -172,7 +171,7 @@ def _simulate_call(
         (int(run[0]), int(run[-1]) + 1) for run in np.split(rising, np.flatnonzero(np.diff(rising) > 1) + 1)
     ]
     substitutions = {
-        int(positions[index]): base.translate(_COMPLEMENT) if reverse else base
+        int(positions[index]): reverse_complement(base) if reverse else base
         for index, base in molecule.substitutions.items()
     }
     call = simulate_read(rng, read_id, chrom, contigs[chrom], exons, reverse, substitutions, error_rate)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from models.analysis import Parameters
 from models.errors import InputError
+from models.formats.bases import reverse_complement
 from models.formats.detect import InputFile
 from models.formats.inputs import job_reference
 from models.formats.reference import Reference
@@ -29,7 +30,6 @@ _ALLELES_PER_CHUNK = 10
 _FIRST_ALLELES = 1000
 # A list for the same build agrees almost everywhere, and one for another by chance.
 _MAX_WRONG_ALLELE_SHARE = 0.2
-_COMPLEMENT = bytes.maketrans(b"ACGT", b"TGCA")
 
 
 def mark_list(job: Job[Parameters], number: int) -> None:
@@ -105,7 +105,7 @@ class _AlleleCheck:
             if found == b"N" or stated not in (b"A", b"C", b"G", b"T"):
                 continue
             self.compared += 1
-            if stated != found and not (self._either_strand and stated == found.translate(_COMPLEMENT)):
+            if stated != found and not (self._either_strand and stated == reverse_complement(found)):
                 self._wrong += 1
                 self._example = f"{stated.decode()} for {found.decode()} at {chrom}:{start + 1}"
 

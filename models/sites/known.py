@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from models.errors import InputError
+from models.formats.bases import COMPLEMENT, C, G
 from models.formats.detect import InputFile
 from models.formats.reference import Reference
 from models.formats.shards import Positions
@@ -16,8 +17,6 @@ from models.formats.tables import UserTable
 from models.sites.exclude import listed_intervals
 from models.sites.placing import ContigFinder
 
-_C, _G, _N = 1, 2, 4
-_COMPLEMENT = np.array([3, 2, 1, 0, _N], np.uint8)
 _MAX_GAP_READ_THROUGH = 2000
 _MAX_SITES = 50_000_000
 _MAX_SHARE_NOT_C = 0.2
@@ -41,7 +40,7 @@ def reference_windows(
     windows = sliding_window_view(codes, 2 * flank + 1)[
         (positions - flank + shifts[opens.cumsum() - 1])[which]
     ]
-    windows[reverse] = _COMPLEMENT[windows[reverse, ::-1]]
+    windows[reverse] = COMPLEMENT[windows[reverse, ::-1]]
     return windows
 
 
@@ -65,13 +64,13 @@ def read_known_sites(file: InputFile, reference: Reference) -> tuple[pl.DataFram
     if sites.is_empty():
         raise InputError(f"{file.name} has no site within {reference.name}; give a list for that reference.")
     bases = reference_windows(reference, sites["place"].to_numpy(), np.zeros(sites.height, bool), 0)[:, 0]
-    is_c = (bases == _C) | (bases == _G)
+    is_c = (bases == C) | (bases == G)
     if (~is_c).mean() > _MAX_SHARE_NOT_C:
         raise InputError(
             f"{(~is_c).sum():,} of the {sites.height:,} sites in {file.name} are no C on either strand of "
             f"{reference.name}; check the genome build, and that positions count from 1."
         )
-    sites = sites.with_columns(reverse=bases == _G).filter(is_c)
+    sites = sites.with_columns(reverse=bases == G).filter(is_c)
     repeats = sites.group_by("place", "reverse").agg(pl.col("edited").any(), pl.col("level").mean())
     return repeats.sort("place"), {**tally, "not_c": int((~is_c).sum())}
 

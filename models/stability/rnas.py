@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from models.errors import InputError
+from models.formats.bases import reverse_complement
 from models.formats.contigs import list_names
 from models.formats.detect import InputFile
 from models.formats.genes import read_exons
@@ -19,7 +20,6 @@ from models.stability.half_lives import read_half_lives
 from models.stability.kind import StabilityParameters
 
 MIN_GENES = 40
-_COMPLEMENT = str.maketrans("ACGT", "TGCA")
 
 
 def load_rnas(job: Job[StabilityParameters]) -> pl.LazyFrame:
@@ -162,5 +162,5 @@ def _cut_sequences(exons: pl.DataFrame, reference: Reference, annotation_name: s
         bases = b"".join(
             reference.sequence(name, start, end) for start, end in zip(starts, ends, strict=True)
         ).decode()
-        sequences[rna] = bases[::-1].translate(_COMPLEMENT) if strand == "-" else bases
+        sequences[rna] = reverse_complement(bases) if strand == "-" else bases
     return sequences

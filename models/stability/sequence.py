@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-_CODES = np.full(256, 4, np.uint8)
-_CODES[list(b"ACGT")] = range(4)
+from models.formats.bases import encode
+
 _START_OR_STOP = re.compile(r"(?=(ATG|TAA|TAG|TGA))")
 COUNTED_K = 5
 # The columns of `composition`: the k-mers of each k, then the codons with the two lengths.
@@ -14,7 +14,7 @@ BLOCK_WIDTHS = (*(4**k for k in range(1, COUNTED_K + 1)), 64 + 2)
 
 def kmer_codes(sequence: str, k: int) -> np.ndarray:
     """A number below 4^k per position, or -1 where the k-mer holds an N."""
-    bases = _CODES[np.frombuffer(sequence.encode(), np.uint8)].astype(np.int64)
+    bases = encode(sequence).astype(np.int64)
     if len(bases) < k:
         return np.zeros(0, np.int64)
     return np.convolve(np.where(bases < 4, bases, -(4**k)), 4 ** np.arange(k), "valid").clip(-1)

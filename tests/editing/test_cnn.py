@@ -5,8 +5,8 @@ import pytest
 
 from models.editing.cnn_network import CurrentNetwork
 from models.editing.cnn_windows import Windows, collect_windows, window_path
+from models.formats.bases import C, T
 from models.formats.inputs import open_inputs
-from models.pileup.columns import C, T
 from tests.formats.layer import job_before, write_fasta
 
 

@@ -8,8 +8,8 @@ import pytest
 from benchmarks.editing_inputs import prepare
 from models.editing.mixture.realign import SAYS_C, SAYS_U, UNDECIDED, realign
 from models.editing.vectors import u_call_vectors
+from models.formats.bases import C
 from models.pileup import stream
-from models.pileup.columns import C
 from models.pileup.counts import count_bases
 from models.pileup.sites import SiteCounts, key_contig, key_position, key_reverse
 from models.pileup.stream import Pileup

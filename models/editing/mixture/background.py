@@ -13,10 +13,10 @@ from models.editing.mixture.context import (
     fit_profile,
     fit_rate,
     flank_numbers,
-    logistic,
 )
 from models.editing.mixture.scorer import Evidence, TrueU
 from models.editing.survey import plainly_edited
+from models.learn.classifier import logistic
 from models.pileup.sites import find_keys
 
 # A site's tilt from its context's, in standard deviations. The far side is the one that mimics editing.

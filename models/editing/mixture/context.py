@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 
 from models.jit import kernel
+from models.learn.classifier import logistic
 
 _LETTERS = 5
 _FLANKS = [0, 1, 2, 4, 5, 6]
@@ -41,10 +42,6 @@ _COLUMNS, _PENALTIES = _term_columns()
 
 def flank_numbers(context: np.ndarray) -> np.ndarray:
     return np.ravel_multi_index(tuple(context[:, i] for i in _FLANKS), (_LETTERS,) * 6)
-
-
-def logistic(logit: np.ndarray) -> np.ndarray:
-    return (1 + np.tanh(logit / 2)) / 2
 
 
 @dataclass(frozen=True)

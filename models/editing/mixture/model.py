@@ -15,11 +15,12 @@ from models.editing.mixture.background import (
     unedited_probability,
 )
 from models.editing.mixture.bayes import TYPE_WEIGHTS
-from models.editing.mixture.context import Design, Rate, bin_ranks, flank_numbers, logistic
+from models.editing.mixture.context import Design, Rate, bin_ranks, flank_numbers
 from models.editing.mixture.read_score import BINS
 from models.editing.mixture.scorer import Evidence, MixtureScorer, TrueU, fit_undecided, telling_sites
 from models.editing.survey import evenly
 from models.errors import InputError
+from models.learn.classifier import logistic
 from models.pileup.sites import SiteCounts
 from models.stats.mixture import Fractions, estimate_binned, marked_probability
 

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from models.jit import kernel
+from models.learn.classifier import logistic
 from models.pileup.columns import Columns
 from models.pileup.sites import FLANK
 
@@ -56,7 +57,7 @@ class ReadScore:
 
         coefficients = np.zeros(len(penalty))
         for _ in range(_NEWTON_STEPS):
-            fitted = (1 + np.tanh(design @ coefficients.astype(np.float32) / 2)) / 2
+            fitted = logistic(design @ coefficients.astype(np.float32))
             rooted = design * np.sqrt(weights * fitted * (1 - fitted))[:, None]
             gradient = design.T @ (weights * (is_true - fitted)) - penalty * (coefficients - prior)
             coefficients += np.linalg.solve(rooted.T @ rooted + np.diag(penalty), gradient)

@@ -7,8 +7,9 @@ reference has, so reads over a reference T show what an edited C looks like.
 
 import numpy as np
 
+from models.formats.bases import C, T
 from models.jit import kernel
-from models.pileup.columns import DELETION, C, Columns, T, as_words
+from models.pileup.columns import DELETION, Columns, as_words
 from models.pileup.sites import FLANK
 
 SAYS_C, SAYS_U, UNDECIDED = range(3)

@@ -11,8 +11,9 @@ from models.editing.mixture.read_score import BINS, ReadScore, call_features
 from models.editing.mixture.realign import SAYS_U, UNDECIDED, realign
 from models.editing.survey import Survey, evenly, plainly_edited
 from models.errors import InputError
+from models.formats.bases import C, T
 from models.jit import kernel
-from models.pileup.columns import CALLS, C, Columns, T
+from models.pileup.columns import CALLS, Columns
 from models.pileup.counts import count_bases
 from models.pileup.sites import FLANK, SiteCounts
 from models.pileup.stream import Batch

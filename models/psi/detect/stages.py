@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from models.errors import InputError
+from models.formats.bases import C, T
 from models.formats.inputs import Inputs, RegionShard, open_inputs
 from models.job import Job
-from models.pileup.columns import C, T
 from models.pileup.counts import count_bases
 from models.pileup.sites import SiteCounts
 from models.pileup.store import counts_at, load_sites, place_columns, save_sites
