@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -38,7 +39,8 @@ def run_demo(data_dir: Path | None, port: int, keep_serving: bool) -> None:
                     f"\nOr open {url} and sign in with the token in that file. Ctrl-C stops the server.",
                     flush=True,
                 )
-                server.wait()
+                while server.poll() is None:  # polars's signal handler would resume a wait after Ctrl-C
+                    time.sleep(0.5)
 
 
 @contextmanager

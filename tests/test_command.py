@@ -3,8 +3,10 @@
 import os
 import pty
 import re
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -79,6 +81,25 @@ def test_an_example_prints_its_command_and_overwrites_nothing(tmp_path):
     assert (
         "already holds files" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
     )
+
+
+def test_ctrl_c_stops_the_demo():
+    script = (
+        "import polars; from epipore import cli, demo; demo._run_examples = lambda *_: '/kinds'; cli.main()"
+    )
+
+    def as_in_a_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    command = [sys.executable, "-c", script, "demo"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal) as demo:
+        try:
+            assert any("Ctrl-C" in line for line in demo.stdout)
+            time.sleep(0.2)
+            demo.send_signal(signal.SIGINT)
+            assert demo.wait(60) == 128 + signal.SIGINT
+        finally:
+            demo.kill()
 
 
 def test_the_reference_page_is_current():

@@ -24,6 +24,7 @@ def test_the_client_and_run_give_the_same_frames(lab, simulated):
         assert strong.equals(local.table("sites").filter(pl.col("called"), pl.col("level") >= 0.2))
         assert len(strong)
         assert analysis["summary"] == local.summary
+        assert client.log(analysis) == lab.http.get(f"/analyses/{analysis['id']}/log").text != ""
         with pytest.raises(epipore.ServerError, match="no 'site'"):
             client.table(analysis, "site")
 
