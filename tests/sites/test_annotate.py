@@ -107,7 +107,7 @@ def test_a_genome_annotation_serves_reads_aligned_to_transcripts(content, tmp_pa
     ("text", "message"),
     [
         (GTF.replace("\n1 ", "\nscaffold1 "), "No contig of genes"),
-        (GTF + "1 x exon 7", "has no valid end"),
+        (GTF + "1 x exon 7\n", "has no valid end"),
         ("1 x exon 1 9 . + . note 1;\n", "names no gene"),
         ("##gff-version 3\n1 x repeat_region 1 9 . + . ID=a\n", "has no genes"),
     ],

@@ -148,7 +148,7 @@ def test_a_list_longer_than_a_chunk_loses_no_line(tmp_path):
         ("scaffold9\t1\t2\n", r"No contig of list0 \(scaffold9\)"),
         ("chr1\t1\t2\nchr1\tabc\t9\n", "'chr1 abc 9' of list0 has no valid start"),
         ("chr1\t5\t5\nchr1\t9\t9\n", "equals its end"),
-        (vcf(SNVS) + "chr2\t61", "lacks tab-separated alleles"),
+        (vcf(SNVS) + "chr2\t61\n", "lacks tab-separated alleles"),
         ("gene\tscore\nApob\t1\n", "no column 'chrom'"),
     ],
 )
