@@ -1,6 +1,6 @@
 """The stage of `label` that settles, for each sample, how scores become probabilities and calls."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from models.labeling.score import Scores
 from models.labeling.visit import USED, Tallies, report_fates
 from models.learn.classifier import logistic
 from models.samples import Sample
+from models.stats.conditions import controls_of
 from models.stats.mixture import estimate_fractions
 
 _RULES_FILE = "rules.json"
@@ -60,9 +61,13 @@ def load_rules(folder: Path) -> list[Rule]:
 def recalibrate(job: Job[LabelParameters]) -> None:
     model, fates = read_label_model(job.file("model")), report_fates(job, SCORE_STAGE)
     drawn = _draw(job, fates)
-    controls = [_controls(job, sample, drawn) for sample in job.samples]
+    # Samples that share their controls share a rule, which is fitted once.
+    served: dict[tuple[str, ...], list[Sample]] = {}
+    for sample in job.samples:
+        served.setdefault(tuple(each.name for each in controls_of(sample, job.samples)), []).append(sample)
+    controls = {names: _control_reads(names, drawn) for names in served}
     calibration = model.calibration or gaussian_calibration(_USUAL_SEPARATION)
-    rules = [_rule(calibration, model.null_scores, control) for control in controls]
+    rules = {names: _rule(calibration, model.null_scores, control) for names, control in controls.items()}
     summary: dict[str, object] = {
         **model.model_dump(include={"classifier", "base", "chemistry", "credit"}, exclude_none=True),
         "recalibrated": bool(job.samples_with_role("control")),
@@ -71,25 +76,36 @@ def recalibrate(job: Job[LabelParameters]) -> None:
     rng = np.random.default_rng(job.params.seed)
     refits = model.refits or [Refit(calibration=calibration, null_scores=model.null_scores)] * REFITS
     if model.calibration is None:
-        likelihoods = _separation_likelihoods(job, rules, drawn)
+        likelihoods = _separation_likelihoods(
+            (rules[names], drawn[each.name])
+            for names in served
+            for each in served[names]
+            if each.role != "control"
+        )
         summary["separation_sd"] = separation = round(float(_SEPARATIONS[likelihoods.argmax()]), 1)
-        rules = [replace(rule, calibration=gaussian_calibration(separation)) for rule in rules]
+        rules = {
+            names: replace(rule, calibration=gaussian_calibration(separation))
+            for names, rule in rules.items()
+        }
         refits = [
             Refit(calibration=gaussian_calibration(each), null_scores=model.null_scores)
             for each in rng.choice(_SEPARATIONS, REFITS, p=likelihoods / likelihoods.sum())
         ]
-    for number, (sample, rule, control) in enumerate(zip(job.samples, rules, controls, strict=True)):
-        others = (
+    settled = {}
+    for names, samples in served.items():
+        rule, control = rules[names], controls[names]
+        others = [
             _rule(each.calibration, each.null_scores, control and _resampled(control, rng)) for each in refits
-        )
+        ]
         threshold = job.params.threshold
         if control:
             level = 1 - job.params.max_false_positive_rate
             tolerated = logistic(np.quantile(rule.log_ratios(*control), level, method="higher"))
             threshold = max(threshold, float(tolerated))
-        fraction_sd = _fraction_sd(rule, others, drawn[sample.name])
-        rules[number] = replace(rule, threshold=threshold, fraction_sd=fraction_sd)
-    (job.folder / _RULES_FILE).write_bytes(_RULES.dump_json(rules))
+        for sample in samples:
+            fraction_sd = _fraction_sd(rule, others, drawn[sample.name])
+            settled[sample.name] = replace(rule, threshold=threshold, fraction_sd=fraction_sd)
+    (job.folder / _RULES_FILE).write_bytes(_RULES.dump_json([settled[sample.name] for sample in job.samples]))
     job.write_summary(summary)
 
 
@@ -131,30 +147,22 @@ def _draw(job: Job[LabelParameters], fates: Tallies) -> dict[str, Drawn]:
     return {name: tuple(np.concatenate(own, 1)) for name, own in parts.items()}
 
 
-def _controls(job: Job[LabelParameters], sample: Sample, drawn: dict[str, Drawn]) -> Drawn | None:
-    """The reads of the controls in the sample's batch, or else of all controls."""
-    controls = job.samples_with_role("control")
-    controls = [control for control in controls if sample.batch and control.batch == sample.batch] or controls
-    if not controls:
+def _control_reads(names: Sequence[str], drawn: dict[str, Drawn]) -> Drawn | None:
+    if not names:
         return None
-    scores, sites = np.concatenate([drawn[control.name] for control in controls], 1)
+    scores, sites = np.concatenate([drawn[name] for name in names], 1)
     if len(scores) < MIN_CONTROL_READS:
         raise InputError(
-            f"The control {controls[0].name} has {len(scores)} usable reads; give one with at least "
+            f"The control {names[0]} has {len(scores)} usable reads; give one with at least "
             f"{MIN_CONTROL_READS}, and better a thousand."
         )
     return scores, sites
 
 
-def _separation_likelihoods(
-    job: Job[LabelParameters], rules: list[Rule], drawn: dict[str, Drawn]
-) -> np.ndarray:
+def _separation_likelihoods(samples: Iterable[tuple[Rule, Drawn]]) -> np.ndarray:
     fits = -0.5 * ((_SEPARATIONS - _USUAL_SEPARATION) / _SEPARATION_SD) ** 2
-    for sample, rule in zip(job.samples, rules, strict=True):
-        if sample.role != "control":
-            for number, separation in enumerate(_SEPARATIONS):
-                ratios = replace(rule, calibration=gaussian_calibration(separation)).log_ratios(
-                    *drawn[sample.name]
-                )
-                fits[number] += estimate_fractions(ratios).log_likelihood_ratio[0]
+    for rule, reads in samples:
+        for number, separation in enumerate(_SEPARATIONS):
+            ratios = replace(rule, calibration=gaussian_calibration(separation)).log_ratios(*reads)
+            fits[number] += estimate_fractions(ratios).log_likelihood_ratio[0]
     return np.exp(fits - fits.max())

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -93,10 +94,11 @@ def _rows(
         site, model = metadata.sites[locus[0]], SiteModel.load(job.file("model"), metadata, locus[0])
         estimator = SiteEstimator(model, site.features, job.params)
         witnesses: dict[str, np.ndarray] = {}
+        load_once = cache(load_evidence)
         for name, owner in samples.items():
             controls = controls_of(job.samples[owner], job.samples)
-            control = load_evidence(
-                [path for each in controls for path in of_controls.get((each.name, *locus), ())]
+            control = load_once(
+                tuple(path for each in controls for path in of_controls.get((each.name, *locus), ()))
             )
             evidence = load_evidence(paths.get(Key(owner, name, *locus), ()))
             if evidence and len(witnesses) < _SAMPLES_SHOWN:
