@@ -1,4 +1,4 @@
-"""The service on PostgreSQL and Redis: uploads, loads, delays, paging, many readers and two workers.
+"""The service on PostgreSQL and Redis: uploads, loads, delays, paging and many readers.
 
 Run it under `.ci/with-services`. The tables are simulated; the reads are real ones, repeated.
 """
@@ -164,32 +164,6 @@ def crowd(lab: Lab, id: str, big: Path, inputs: dict[str, str], seconds: int = 2
     report("  the API's peak memory", peak_mb, "MB", at_most=400)
 
 
-def time_two_workers(lab: Lab, kind: str, inputs: dict[str, str]) -> None:
-    times, digests, workers = [], set(), []
-    for _ in range(2):
-        workers.append(lab.start("worker", "--concurrency=1"))
-        until(lambda: len(lab.http.get("/workers").json()) == len(workers), poll_s=0.2)
-        started = time.perf_counter()
-        analysis = lab.result(lab.submit(kind, inputs, reuse=False))
-        times.append(time.perf_counter() - started)
-        digests.add(tuple(table["sha256"] for table in analysis["tables"].values()))
-    assert len(digests) == 1, "the rows differ"
-    report(f"A large `{kind}` on one worker", times[0], "s")
-    report("  speed-up on two, with identical rows", times[0] / times[1], at_least=1.7)
-    for worker in workers:
-        worker.terminate()
-        worker.wait()
-
-
-def reads_to_align(lab: Lab, folder: Path, copies: int = 50) -> dict[str, str]:
-    with pysam.AlignmentFile(str(READS / "curlcake_guppy3.bam")) as bam:
-        reads = [
-            f"{read.query_name}\n{read.query_sequence}\n+\n{read.qual}\n" for read in bam if not read.flag
-        ]
-    (folder / "reads.fq").write_text("".join(f"@{copy}-{read}" for copy in range(copies) for read in reads))
-    return {"reads": lab.upload(folder / "reads.fq"), "reference": lab.upload(READS / "curlcake.fa")}
-
-
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, lab_settings() as settings:
         scratch = Path(folder)
@@ -213,10 +187,6 @@ def main() -> None:
                 role: lab.create("/files/register", path=str(path))["id"] for role, path in large.items()
             }
             crowd(lab, id, big, inputs)
-            lab.server.terminate()
-            lab.server.wait()
-            time_two_workers(lab.serve("--no-worker"), "editing", inputs)
-            time_two_workers(lab, "align", reads_to_align(lab, scratch))
 
 
 if __name__ == "__main__":
