@@ -16,7 +16,7 @@ from epipore.progress import progress_bar
 from models.analysis import Kind, Parameters
 from models.devices import cuda_is_available
 from models.job import Device
-from models.process import exit_with_parent
+from models.process import start_child
 from models.request import Request
 from models.steps import Step, locate, phases
 
@@ -79,7 +79,7 @@ def _run_phases(
 @contextmanager
 def _pool(processes: int) -> Iterator[ProcessPoolExecutor]:
     context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(processes, context, initializer=exit_with_parent, initargs=(os.getpid(),))
+    pool = ProcessPoolExecutor(processes, context, initializer=start_child, initargs=(os.getpid(),))
     try:
         yield pool
     except BrokenProcessPool:

@@ -12,6 +12,11 @@ _POLL_S = 0.5
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of mallopt(3)
 
 
+def start_child(parent_pid: int) -> None:
+    exit_with_parent(parent_pid)
+    tune_memory()
+
+
 def tune_memory() -> None:
     # Searching numba's and polars's objects for cycles, at import and at exit, costs half a second.
     gc.set_threshold(50_000, 20, 100)

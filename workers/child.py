@@ -11,7 +11,7 @@ import traceback
 from typing import Any, TextIO
 
 from models.errors import InputError
-from models.process import exit_with_parent, tune_memory
+from models.process import start_child
 from models.steps import Step
 
 
@@ -44,6 +44,5 @@ def describe_failure(error: Exception, log: TextIO | None = None) -> str:
 
 
 if __name__ == "__main__":
-    exit_with_parent(int(sys.argv[1]))
-    tune_memory()
+    start_child(int(sys.argv[1]))
     serve_steps()
