@@ -23,7 +23,7 @@ from models.stats.scaling import median_ratios
 
 # No calibration is trusted further, or a strongly induced RNA would seem to lose or gain its few old reads.
 _MIN_CALIBRATION_SD = 0.01
-_MIN_SCALE_READS, _MIN_SCALE_FEATURES = 3, 10
+_MIN_SCALE_READS, _MIN_SCALE_FEATURES, _AMPLE_SCALE_FEATURES = 3, 10, 100
 _MEASURES = ("synthesis", "stability")
 
 
@@ -114,15 +114,15 @@ def _size_factors(
             )
     else:
         anchors = reads if params.steady_state else reads - new_reads
-        # The deeper half, as medians of small counts are coarse.
         anchors = anchors[anchors.min(axis=1) >= _MIN_SCALE_READS]
         if len(anchors) < _MIN_SCALE_FEATURES:
             raise InputError(
                 f"Fewer than {_MIN_SCALE_FEATURES} RNAs are well covered in every sample, too few to put "
                 "the samples on one scale; give all reads, or name a spike_in."
             )
-        depth = np.log(anchors).mean(axis=1)
-        sizes = median_ratios(anchors[depth >= np.median(depth)].T)
+        # The deeper half, as medians of small counts are coarse, unless that leaves few.
+        deepest = np.argsort(-np.log(anchors).mean(axis=1), kind="stable")
+        sizes = median_ratios(anchors[deepest[: max(len(anchors) // 2, _AMPLE_SCALE_FEATURES)]].T)
     return sizes / np.exp(np.log(sizes).mean())
 
 

@@ -126,7 +126,13 @@ def write_sample_reports(job: Job[PulseParameters], **summary: Any) -> None:
             warnings.append("Most reads with a label have no isoform or gene; check the assignments.")
         if any(each["source"] == "doubtful" for each in report["calibration"]):
             warnings.append("The probabilities look miscalibrated; give an unlabelled control.")
-        unlabeled = report["new_fraction"] < 0.005
+        failures = []
+        if report["new_fraction"] < 0.005:
+            failures.append("Under 0.5% of the reads are new, so the labelling seems to have failed.")
+        if report["new_fraction"] > 0.98:
+            failures.append(
+                "Over 98% of the reads are new, which leaves no decay to measure; pulse for less."
+            )
         job.write_quality(
             name,
             {
@@ -134,7 +140,7 @@ def write_sample_reports(job: Job[PulseParameters], **summary: Any) -> None:
                 **{key: report[key] for key in ("new_fraction", "control_reads", "training_purity")},
             },
             warnings=warnings,
-            failures=["Under 0.5% of the reads are new, so the labelling seems to have failed."] * unlabeled,
+            failures=failures,
         )
 
 

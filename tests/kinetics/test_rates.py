@@ -170,6 +170,11 @@ def test_a_failed_labelling_is_reported(tmp_path):
     assert "labelling seems to have failed" in str(result.summary["quality"])
 
 
+def test_a_wholly_new_sample_fails_its_quality_check(tmp_path):
+    inputs, _ = simulate(tmp_path, 100, Classifier(), True, median=2, isoforms=300)
+    assert "no decay to measure" in str(analyse("kinetics", **inputs, pulse_minutes=60).summary["quality"])
+
+
 @pytest.mark.parametrize("isoforms", [1, 3, 12, 40])
 def test_sound_probabilities_of_a_few_deep_isoforms_stay_as_given(tmp_path, isoforms):
     for seed in range(3):

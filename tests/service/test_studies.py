@@ -1,6 +1,7 @@
 """One study per paper, on simulated data."""
 
 import os
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -123,25 +124,21 @@ def test_heat_shock_from_training_runs_to_differences(server, tmp_path):
     strong = Analog(shift_sd=4, incorporation=0.2)
     even, induced = np.ones(12), np.array([8] + [1] * 11)
     design = [
-        ("24h", "labeled", None, 1, even),
-        ("untreated", "unlabeled", None, 0, even),
-        ("control", "control", None, 0, even),
+        ("24h", "labeled", None, 1),
+        ("untreated", "unlabeled", None, 0),
+        ("control", "control", None, 0),
     ]
+    # A sample is its old and its new reads. Heat induces only the making of new RNA.
     design += [
-        (f"{name}{n}", "sample", name, 0.5, amounts)
-        for name, amounts in (("warm", even), ("hot", induced))
-        for n in (1, 2)
+        (f"{condition}{n}", "sample", condition, is_new)
+        for condition, n, is_new in product(("warm", "hot"), (1, 2), (0, 1))
     ]
     rows = []
-    for name, role, condition, new_share, amounts in design:
+    for name, role, condition, is_new in design:
+        amounts = induced if is_new and condition == "hot" else even
+        reads = (25 if condition else 10) * int(amounts.sum())
         run = simulate_labeling(
-            tmp_path,
-            name,
-            genes,
-            (40 if condition else 10) * int(amounts.sum()),
-            new_share,
-            strong,
-            abundances=amounts,
+            tmp_path, f"{name}-{is_new}", genes, reads, is_new, strong, abundances=amounts
         ).files
         rows.append(
             {"sample": name, "role": role, "condition": condition, "alignments": run.bam, "signal": run.pod5}
@@ -161,7 +158,9 @@ def test_heat_shock_from_training_runs_to_differences(server, tmp_path):
     }
     assert changes["gene0"]["synthesis_log2_fold_change"] == pytest.approx(3, abs=0.7)
     assert [gene for gene, row in changes.items() if row["synthesis_called"]] == ["gene0"]
-    half_lives = [row["half_life"] for row in server.rows(parts["kinetics"]["id"], "rates", unit="isoform")]
+    assert not any(row["stability_called"] for row in changes.values())
+    rates = server.rows(parts["kinetics"]["id"], "rates", unit="isoform", condition="warm")
+    half_lives = [row["half_life"] for row in rates]
     assert np.median(half_lives) == pytest.approx(63, rel=0.25)
     assert server.http.get("/projects/admin/search?gene=gene0").json()["items"]
 
