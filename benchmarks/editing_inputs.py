@@ -84,7 +84,7 @@ def lay_tiles(stem: Path, tiles: Sequence[Tile]) -> Workload:
     }
     header = {"SQ": [{"SN": name, "LN": len(text)} for name, text in contigs.items()]}
     bam = stem.with_suffix(".bam")
-    with pysam.AlignmentFile(str(bam), "wb", header=header, format_options=[b"level=1"]) as out:
+    with pysam.AlignmentFile(str(bam), "wb", header=header, threads=2) as out:
         for tile in tiles:
             with pysam.AlignmentFile(str(tile.bam)) as source:
                 records = [

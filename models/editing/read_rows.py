@@ -1,7 +1,7 @@
 """The table `reads`.
 
-Which sites are called is known only after the pass. So the pass leaves a note of each read at each site, a
-byte or two long, and the rows come from those notes without reading the alignments again.
+Which sites are called is known only after the pass. So the pass leaves a note of each read at each site, and
+the rows come from those notes without reading the alignments again.
 """
 
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from safetensors.numpy import load, save
 
+from models.formats.bases import C
 from models.formats.records import split_names
 from models.formats.reference import Reference
 from models.jit import kernel
@@ -22,22 +23,29 @@ from models.pileup.stream import Batch
 
 _BASES = pl.Series(["A", "C", "G", "U", "N", "deletion"])
 _ROWS_PER_WRITE = 200_000
-_CALL_BITS = 3
+_CALL_BITS, _USUAL_CODE = 3, C
 
 
 class _Notes(NamedTuple):
-    """Visits come in runs over successive sites. A visit's code holds its class above its call."""
+    """Visits come in runs over successive sites.
+
+    A visit's code holds its class above its call. Only the `odd_visits` have another than `_USUAL_CODE`.
+    """
 
     keys: np.ndarray
     names: np.ndarray
     visit_borders: np.ndarray
     run_visits: np.ndarray
     run_sites: np.ndarray
-    codes: np.ndarray
+    odd_visits: np.ndarray
+    odd_codes: np.ndarray
+
+    def codes_of(self, visits: np.ndarray) -> np.ndarray:
+        return np.append(self.odd_codes, _USUAL_CODE)[find_keys(self.odd_visits, visits.astype(np.int32))]
 
     def visits_to(self, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each visit to one of these sorted sites, and which it is."""
-        lengths = np.diff(self.run_visits, append=len(self.codes))
+        lengths = np.diff(self.run_visits, append=self.visit_borders[-1])
         first, last = sites.searchsorted([self.run_sites, self.run_sites + lengths])
         counts = last - first
         which = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
@@ -46,25 +54,36 @@ class _Notes(NamedTuple):
 
 def note_reads(stream: BinaryIO, batch: Batch, classes: np.ndarray) -> None:
     columns = batch.columns
-    codes = np.empty(len(classes), np.min_scalar_type(int(classes.max(initial=0)) << _CALL_BITS))
-    run_visits = _condense(columns.visit_site, columns.visit_column, columns.call, classes, codes)
-    names, run_sites = batch.records.packed_names(), columns.visit_site[run_visits]
-    packed = save(_Notes(batch.keys, names, columns.visit_borders, run_visits, run_sites, codes)._asdict())
+    run_visits, odd_visits = _condense(columns.visit_site, columns.visit_column, columns.call, classes)
+    code_type = np.min_scalar_type(int(classes.max(initial=0)) << _CALL_BITS)
+    odd_calls = columns.call.take(columns.visit_column.take(odd_visits))
+    notes = _Notes(
+        batch.keys,
+        batch.records.packed_names(),
+        columns.visit_borders,
+        run_visits,
+        columns.visit_site[run_visits],
+        odd_visits,
+        classes.take(odd_visits).astype(code_type) << _CALL_BITS | odd_calls,
+    )
+    packed = save(notes._asdict())
     stream.writelines([len(packed).to_bytes(8), packed])
 
 
 @kernel()
 def _condense(
-    sites: np.ndarray, columns: np.ndarray, call: np.ndarray, classes: np.ndarray, codes: np.ndarray
-) -> np.ndarray:
+    sites: np.ndarray, columns: np.ndarray, call: np.ndarray, classes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     run_visits, runs, following = np.empty(len(sites), np.int32), 0, -1
+    odd_visits, odd = np.empty(len(sites), np.int32), 0
     for visit in range(len(sites)):
-        codes[visit] = classes[visit] << _CALL_BITS | call[np.uint32(columns[visit])]
+        odd_visits[np.uint32(odd)] = visit
+        odd += classes[visit] << _CALL_BITS | call[np.uint32(columns[visit])] != _USUAL_CODE
         if sites[visit] != following:
             run_visits[runs] = visit
             runs += 1
         following = sites[visit] + 1
-    return run_visits[:runs]
+    return run_visits[:runs], odd_visits[:odd]
 
 
 def write_read_rows(
@@ -97,7 +116,7 @@ def _visits_in_chunks(notes_path: Path, sites: SiteCounts) -> Iterator[tuple[np.
             continue
         visits, which = notes.visits_to(wanted)
         reads = read_count + notes.visit_borders.searchsorted(visits, "right") - 1
-        pending.append((site_of[wanted[which]], notes.names, reads, notes.codes[visits]))
+        pending.append((site_of[wanted[which]], notes.names, reads, notes.codes_of(visits)))
         read_count, row_count = read_count + len(notes.visit_borders) - 1, row_count + len(visits)
         if read_count + row_count >= _ROWS_PER_WRITE:
             yield tuple(map(np.concatenate, zip(*pending, strict=True)))

@@ -12,6 +12,7 @@ from models.formats.extents import measure_extents
 from models.formats.records import Records, find_border, read_records
 
 _RECORDS_PER_RUN = 32
+_BATCH_BYTES = 1 << 23
 
 Piece = tuple[int, int]  # two virtual offsets
 
@@ -32,7 +33,7 @@ def index_piece(path: Path, name: str, piece: Piece, need_order: bool) -> BamInd
     with open_alignments(path, name) as bam:
         contig_count = bam.nreferences
     parts = []
-    for records in read_records(path, name, [piece]):
+    for records in read_records(path, name, [piece], _BATCH_BYTES):
         part = _index_batch(records, name, contig_count, need_order, piece[1])
         if part is None:
             return None

@@ -37,7 +37,7 @@ NO_QUALITY = 255
 # The header of a block that follows one with data, whose size stands just before.
 _BGZF_HEADER = re.compile(rb"(?<=.{4})(?<!\0{4})\x1f\x8b\x08\x04.{6}\x06\x00BC\x02\x00", re.DOTALL)
 _MAX_BLOCK_BYTES, _READ_BYTES = 1 << 16, 1 << 20
-_CORE_BYTES = CORE.itemsize
+_CORE_BYTES, _UNKNOWN_LETTER = CORE.itemsize, ord("?")
 
 
 class _Piece(NamedTuple):
@@ -87,12 +87,7 @@ class Records(NamedTuple):
 
     def packed_names(self) -> np.ndarray:
         """Each name and a zero byte. The format allows only ASCII; other bytes become question marks."""
-        lengths = self.core["name_length"].astype(np.int64)
-        ends = np.cumsum(lengths)
-        text = self.data[np.repeat(self.cigar_starts - ends, lengths) + np.arange(lengths.sum())]
-        text[(text == 0) | (text > 127)] = ord("?")
-        text[ends - 1] = 0
-        return text
+        return _pack_names(self.data, self.starts + _CORE_BYTES, self.core["name_length"].astype(np.int64))
 
 
 def split_names(packed: np.ndarray) -> list[str]:
@@ -204,6 +199,17 @@ def _inflate_block(packed: memoryview, name: str) -> tuple[memoryview, int]:
         return memoryview(deflate.gzip_decompress(packed[:block_bytes]) if size else b""), block_bytes
     except (struct.error, deflate.DeflateError, ValueError) as error:
         raise damaged(name) from error
+
+
+@kernel()
+def _pack_names(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    text, at = np.zeros(lengths.sum(), np.uint8), 0
+    for record in range(len(starts)):
+        name, packed = data[starts[record] :], text[at:]
+        for i in range(lengths[record] - 1):
+            packed[i] = name[i] if 0 < name[i] < 128 else _UNKNOWN_LETTER
+        at += lengths[record]
+    return text
 
 
 @kernel()

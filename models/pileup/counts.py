@@ -43,7 +43,7 @@ def count_bases(
 
 def count_substitutions(batch: Batch) -> np.ndarray:
     """[reference base, call] over the columns of the reads that the batch owns."""
-    return _count_substitutions(batch.columns, batch.owned).sum(axis=0).reshape(CALLS, CALLS)
+    return _count_substitutions(batch.columns, batch.owned).reshape(CALLS, CALLS)
 
 
 @kernel()
@@ -57,12 +57,22 @@ def _count_calls(columns: Columns, min_quality: int, counts: np.ndarray) -> None
 
 @kernel()
 def _count_substitutions(columns: Columns, owned: np.ndarray) -> np.ndarray:
-    # Neighbours count apart, so that no increment waits for the one before.
-    pairs = np.zeros((4, CALLS * CALLS), np.int64)
-    for read in range(len(owned)):
-        if owned[read]:
-            first, last = columns.column_borders[read], columns.column_borders[read + 1]
-            reference, call = columns.reference[first:last], columns.call[first:last]
-            for column in range(len(call)):
-                pairs[column & 3, np.uint32(reference[column] * CALLS + call[column])] += 1
-    return pairs
+    """Two columns are counted at once, a byte each."""
+    twos, ones = np.zeros((CALLS * CALLS, 256), np.int32), np.zeros(CALLS * CALLS, np.int64)
+    cells = twos.ravel()
+    for read in np.flatnonzero(owned):
+        first, last = columns.column_borders[read], columns.column_borders[read + 1]
+        if (last - first) % 2:
+            last -= 1
+            ones[columns.reference[last] * CALLS + columns.call[last]] += 1
+        reference, call = (
+            columns.reference[first:last].view(np.uint16),
+            columns.call[first:last].view(np.uint16),
+        )
+        for two in range(len(call)):
+            cells[np.uint32(reference[two] * CALLS + call[two])] += 1
+    for high in range(len(ones)):
+        for low in range(len(ones)):
+            ones[high] += twos[high, low]
+            ones[low] += twos[high, low]
+    return ones

@@ -55,59 +55,46 @@ def weigh_sites(
         np.zeros(sites),
     )
     size = int(u_bins.sum(axis=1).max()) + 1 if sites else 1
-    ways, scratch, log_null = np.empty(size), np.empty(size), np.empty(kinds)
-    level, joint, edited = np.empty((types, size)), np.empty((kinds, size)), np.empty(types)
+    ways, scratch, kind_steps, level_steps = (
+        np.empty(size),
+        np.empty(size),
+        np.empty(size),
+        np.empty((types, size)),
+    )
+    log_null, log_level = np.empty(kinds), np.empty(types)
+    log_edited, mean_true = np.empty((types, kinds)), np.empty((types, kinds))
     for site in range(sites):
         calls, c = int(u_bins[site].sum()), c_reads[site]
+        for prior in range(types):
+            a, b = LEVEL_PRIORS[prior, 0], LEVEL_PRIORS[prior, 1]
+            log_level[prior] = _log_beta(a, b + c + calls) - _log_beta(a, b)
+            for m in range(calls):
+                level_steps[prior, m] = (a + m) / (b + c + calls - m - 1)
+
         true_total, log_rate, log_limit = true_alphas[site].sum(), 0.0, 0.0
-        peak = null_peak = -np.inf
         for kind in range(kinds):
             a, b, alphas = false_u.rate_a[site, kind], false_u.rate_b[site, kind], false_u.alphas[site, kind]
             if kind == 0 or b != false_u.rate_b[site, kind - 1]:
                 log_rate = _log_beta(a + calls, b + c) - _log_beta(a, b)
                 log_limit = _log_below_limit(a + calls, b + c)
             all_false = _convolve_bins(u_bins[site], true_alphas[site], alphas, ways, scratch)
-            scale, ratio, false_total = (
-                np.log(false_u.weights[kind] * all_false) + log_rate,
-                1.0,
-                alphas.sum(),
-            )
-            log_null[kind] = scale + log_limit
-            null_peak = max(null_peak, log_null[kind])
-            for m in range(calls + 1):
-                joint[kind, m] = scale + np.log(ways[m] * ratio)
-                left = calls - m - 1
-                ratio *= (false_total + left) / (true_total + m) * (a + b + c + left) / (a + left)
-                if ratio > 1e50:
-                    scale, ratio = scale + np.log(ratio), 1.0
-
-        for prior in range(types):
-            a, b = LEVEL_PRIORS[prior, 0], LEVEL_PRIORS[prior, 1]
-            level[prior, 0] = _log_beta(a, b + c + calls) - _log_beta(a, b)
+            log_none_true, false_total = np.log(false_u.weights[kind] * all_false) + log_rate, alphas.sum()
+            log_null[kind] = log_none_true + log_limit
             for m in range(calls):
-                level[prior, m + 1] = level[prior, m] + np.log((a + m) / (b + c + calls - m - 1))
-        for m in range(calls + 1):  # move each m's scale from `level`, which turns linear, into `joint`
-            scale = max(level[0, m], level[1, m])
+                left = calls - m - 1
+                kind_steps[m] = (false_total + left) * (a + b + c + left) / ((true_total + m) * (a + left))
             for prior in range(types):
-                level[prior, m] = np.exp(level[prior, m] - scale)
-            for kind in range(kinds):
-                joint[kind, m] += scale
-                peak = max(peak, joint[kind, m])
+                log_sum, mean_true[prior, kind] = _sum_over_true(ways, kind_steps, level_steps[prior], calls)
+                log_edited[prior, kind] = log_none_true + log_level[prior] + log_sum
 
-        edited[:] = 1e-300
-        unedited = total = 0.0
-        for kind in range(kinds):
-            unedited += np.exp(log_null[kind] - null_peak)
-            for m in range(calls + 1):
-                likelihood = np.exp(joint[kind, m] - peak)
-                for prior in range(types):
-                    edited[prior] += likelihood * level[prior, m]
-                    share = TYPE_WEIGHTS[prior] * likelihood * level[prior, m]
-                    total += share
-                    kind_shares[site, kind] += share
-                    false_calls[site] += share * (calls - m)
+        log_unedited, peak, total = _log_sum(log_null), log_edited.max(), 0.0
         for prior in range(types):
-            log_factors[site, prior] = peak - null_peak + np.log(edited[prior] / unedited)
+            log_factors[site, prior] = _log_sum(log_edited[prior]) - log_unedited
+            for kind in range(kinds):
+                share = TYPE_WEIGHTS[prior] * np.exp(log_edited[prior, kind] - peak)
+                total += share
+                kind_shares[site, kind] += share
+                false_calls[site] += share * max(calls - mean_true[prior, kind], 0)
         for kind in range(kinds):
             kind_shares[site, kind] /= total
         false_calls[site] /= total
@@ -115,8 +102,40 @@ def weigh_sites(
 
 
 @kernel()
+def _sum_over_true(
+    ways: np.ndarray, steps: np.ndarray, more_steps: np.ndarray, calls: int
+) -> tuple[float, float]:
+    """The log sum over m of `ways[m]` times the first m of both steps, and the mean of m under it."""
+    product, total, moment, log_scale = 1.0, ways[0], 0.0, 0.0
+    for m in range(calls):
+        product *= steps[m] * more_steps[m]
+        if product > 1e50:
+            product, total, moment, log_scale = (
+                1.0,
+                total / product,
+                moment / product,
+                log_scale + np.log(product),
+            )
+        total += product * ways[m + 1]
+        moment += product * ways[m + 1] * (m + 1)
+    return log_scale + np.log(total), moment / total
+
+
+@kernel()
+def _log_sum(logs: np.ndarray) -> float:
+    peak, total = logs.max(), 0.0
+    for each in logs:
+        total += np.exp(each - peak)
+    return peak + np.log(total)
+
+
+@kernel()
 def _convolve_bins(
-    counts: np.ndarray, true_alphas: np.ndarray, false_alphas: np.ndarray, ways: np.ndarray, term: np.ndarray
+    counts: np.ndarray,
+    true_alphas: np.ndarray,
+    false_alphas: np.ndarray,
+    ways: np.ndarray,
+    earlier: np.ndarray,
 ) -> float:
     """The probability of these bins if all calls are false.
 
@@ -124,20 +143,20 @@ def _convolve_bins(
     Dirichlets' denominators, which depend on m alone.
     """
     false_total, all_false, seen = false_alphas.sum(), 1.0, 0
-    ways[0] = term[0] = 1.0
+    ways[0] = 1.0
     for i in range(len(counts)):
         count = int(counts[i])
         if count == 0:
             continue
+        for m in range(seen + 1):
+            earlier[m] = ways[m]
+        ways[seen + 1 : seen + count + 1] = 0
+        term = 1.0
         for m in range(count):
             all_false *= (false_alphas[i] + m) / (false_total + seen + m)
-            odds = (true_alphas[i] + m) / (false_alphas[i] + count - m - 1)
-            term[m + 1] = term[m] * odds * (count - m) / (m + 1)
-        ways[seen + 1 : seen + count + 1] = 0
-        for m in range(seen, -1, -1):
-            earlier, later = ways[m], ways[m + 1 :]
-            for here in range(count):
-                later[here] += earlier * term[here + 1]
+            term *= (true_alphas[i] + m) * (count - m) / ((false_alphas[i] + count - m - 1) * (m + 1))
+            for before in range(np.uint64(seen + 1)):
+                ways[before + np.uint64(m + 1)] += earlier[before] * term
         seen += count
     return all_false
 
