@@ -123,6 +123,7 @@ def _unfold_reads(
 ) -> None:
     """Fills `bases`, `qualities`, `call` and `query`."""
     bases, qualities, query = out.bases, out.qualities, out.query
+    stride = _index(min(_STRIDE, len(query)))  # a constant would not vectorise
     for read in range(len(reverse)):
         first, length = out.query_borders[read], out.query_borders[read + 1] - out.query_borders[read]
         back, packed = np.int64(reverse[read]), cigar_starts[read] + 4 * operations[read]
@@ -153,8 +154,8 @@ def _unfold_reads(
             spanned, done = count * ((ALIGNED | DELETED) >> operation & 1), 0
             while True:
                 source = at + done * aligned
-                for k in range(min(_STRIDE, len(query) - column - done)):  # a constant would not vectorise
-                    query[_index(column + done + k)] = source + (k & -aligned)
+                for k in range(stride):
+                    query[_index(column + done) + k] = np.int32(source) + np.int32(np.int32(k) & -aligned)
                 for k in range(0, _STRIDE, 8):
                     call_words[_index(column + done + k)] = (
                         base_words[_index(source + k)] & kept | _DELETIONS & ~kept
