@@ -19,6 +19,11 @@ def arrow_schema(table: Table) -> pa.Schema:
 
 
 def write_part(table: Table, rows: Any, path: Path) -> None:
+    if isinstance(rows, dict):  # Arrow would read a polars column cell by cell
+        rows = {
+            name: pa.chunked_array(cells) if hasattr(cells, "__arrow_c_stream__") else cells
+            for name, cells in rows.items()
+        }
     given = pa.table(rows)
     if undeclared := set(given.column_names) - set(table.column_names):
         raise KeyError(f"the table {table.name} does not declare {sorted(undeclared)}")

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
 
 from models.labeling.calibration import REFITS, centre_and_spread
 from models.labeling.model import Calibration, NullScores, Refit
@@ -33,6 +32,11 @@ class Scored:
         return balancing_weights(self.labels, length_bins(self.sites))
 
     @cached_property
+    def _targets(self) -> np.ndarray:
+        """With Platt's pseudo-reads: classes that separate give no certainty."""
+        return np.where(self.labels, 1 - 1 / (self.labels.sum() + 2), 1 / ((~self.labels).sum() + 2))
+
+    @cached_property
     def _units(self) -> tuple[float, float, float, float]:
         """The unlabelled mean, the labelled runs' lead over it, the scores' SD and the typical sites."""
         unlabeled, labeled = self.scores[~self.labels].mean(), self.scores[self.labels].mean()
@@ -47,22 +51,25 @@ class Scored:
             intercept=intercept,
         )
 
+    def read_weights(self, group_weights: np.ndarray) -> np.ndarray:
+        """The classes are balanced by design, so a bootstrap must not unbalance them."""
+        return even_classes(group_weights[self.groups] * self._weights, self.labels) * self._weights.mean()
+
     def misfit(self, curve: np.ndarray, purity: float, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """With its gradient by the curve and the purity.
 
         The labelled runs are a mixture, so their reads are (1 − purity) + purity × ratio times as likely.
         """
-        fitted, (_, lead, _, typical), labels = self.calibration(curve), self._units, self.labels
+        fitted, (_, lead, _, typical) = self.calibration(curve), self._units
         slopes = fitted.slope * self.sites / (self.sites + fitted.half_sites)
         evidence = slopes * (self.scores - fitted.midpoint)
         new = np.log(purity) + evidence + fitted.intercept
-        run = np.logaddexp(np.log1p(-purity), new)
-        # Platt's pseudo-reads: classes that separate give no certainty.
-        targets = np.where(labels, 1 - 1 / (labels.sum() + 2), 1 / ((~labels).sum() + 2))
-        # The classes are balanced by design, so a bootstrap must not unbalance them.
-        weights = even_classes(weights[self.groups] * self._weights, labels) * self._weights.mean()
-        by_run = weights * (expit(run) - targets)
-        by_new = by_run * np.exp(new - run)
+        # The odds of a labelled run are `odds / one`. Both are scaled so that neither overflows.
+        log_scale = np.maximum(new, 0)
+        one, new_odds = np.exp(-log_scale), np.exp(new - log_scale)
+        odds = (1 - purity) * one + new_odds
+        by_run = weights * (odds / (one + odds) - self._targets)
+        by_new = by_run * new_odds / odds
         gradient = [
             by_new @ evidence,
             -lead * by_new @ slopes,
@@ -70,7 +77,8 @@ class Scored:
             by_new.sum() + fitted.intercept,
             (by_new.sum() / purity - by_run.sum()) / (1 - purity),
         ]
-        return weights @ (np.logaddexp(0, run) - targets * run) + fitted.intercept**2 / 2, np.array(gradient)
+        losses = log_scale + np.log(one + odds) - self._targets * (log_scale + np.log(odds))
+        return weights @ losses + fitted.intercept**2 / 2, np.array(gradient)
 
     def null_scores(self, weights: np.ndarray | None = None, exponent: float | None = None) -> NullScores:
         """Without an exponent, the likeliest is found."""
@@ -115,13 +123,14 @@ def _group_count(sets: Sequence[Scored]) -> int:
 
 def _fit(sets: Sequence[Scored], weights: np.ndarray, prior_reads: np.ndarray) -> np.ndarray:
     """Each set's curve, then the purity."""
+    by_read = [scored.read_weights(weights) for scored in sets]
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         purity, shares = point[-1], np.array([point[-1], 1 - point[-1]])
         misfits, gradients = zip(
             *(
-                scored.misfit(curve, purity, weights)
-                for scored, curve in zip(sets, point[:-1].reshape(-1, 4), strict=True)
+                scored.misfit(curve, purity, own)
+                for scored, curve, own in zip(sets, point[:-1].reshape(-1, 4), by_read, strict=True)
             ),
             strict=True,
         )

@@ -1,5 +1,6 @@
 """Measured reads on disk, so that training holds only a batch of them."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,15 +32,13 @@ class ReadStore:
 
     def load(self, rows: np.ndarray) -> list[np.ndarray]:
         # A mapped file would count towards the process's memory.
-        return [
-            np.fromfile(
-                self.folders[self.shards[row]] / VALUES_FILE,
-                _STORED,
-                self.sizes[row],
-                offset=self.offsets[row],
-            )
-            for row in rows.tolist()
-        ]
+        shards, values = self.shards[rows], [np.empty(0, _STORED)] * len(rows)
+        for shard in np.unique(shards):
+            with (self.folders[shard] / VALUES_FILE).open("rb", buffering=0) as stream:
+                for place in np.flatnonzero(shards == shard).tolist():
+                    size, offset = self.sizes[rows[place]] * _STORED.itemsize, self.offsets[rows[place]]
+                    values[place] = np.frombuffer(os.pread(stream.fileno(), size, offset), _STORED)
+        return values
 
     def batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         batch_numbers = np.cumsum(self.lengths[rows]) // _BASES_PER_BATCH
