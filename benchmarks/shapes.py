@@ -23,6 +23,7 @@ from models.catalog import DECLARATIONS, all_kinds
 from models.simulate.example import Output
 from tests.service.lab import Lab, lab_settings
 
+_PEER_LIMIT_S = 60
 _PYTHON = "import epipore, json, sys; epipore.run(sys.argv[1], **json.loads(sys.argv[2]))"
 
 
@@ -133,7 +134,10 @@ def time_shape(lab: Lab, shape: str, kinds: set[str]) -> None:
             )
             report("  CPU time against a tenth of the input", usage.cpu_s / tenth_s, "×", at_most=10)
             if whole.peer:
-                show(f"  {whole.peer[0]}", measure(whole.peer))
+                peer = measure(
+                    ["sh", "-c", f'timeout {_PEER_LIMIT_S} "$@" || test $? = 124', "-", *whole.peer]
+                )
+                show(f"  {whole.peer[0]}" + ", stopped unfinished" * (peer.wall_s >= _PEER_LIMIT_S), peer)
 
 
 def main(names: set[str]) -> None:

@@ -35,10 +35,10 @@ class Results:
     def table(self, name: str) -> "pl.LazyFrame":
         import polars as pl
 
-        from models.parts import arrow_schema
+        from models.parts import arrow_schema, scan_parts
 
         if parts := self.job.written_parts(name):
-            return pl.scan_parquet(parts, glob=False)
+            return scan_parts(*parts)
         return pl.LazyFrame(arrow_schema(self.job.kind.table(name)).empty_table())
 
     def thinned(self, rows: "pl.LazyFrame", most: int = MAX_POINTS) -> "pl.DataFrame":

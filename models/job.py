@@ -46,15 +46,15 @@ class Job(Request[P]):
 
         folder = self.folder / TABLES_FOLDER / table
         folder.mkdir(parents=True, exist_ok=True)
-        write_part(self.kind.table(table), rows, folder / f"{len(list(folder.iterdir())):08}.parquet")
+        write_part(self.kind.table(table), rows, folder / f"{len(list(folder.iterdir())):08}.arrow")
 
     def written_parts(self, table: str) -> list[Path]:
-        """The Parquet files that earlier stages wrote to a table, in order."""
+        """What earlier stages wrote to a table, in order, for `models.parts.scan_parts`."""
         return [
             part
             for stage in self.kind.stages
             for folder in self.shard_folders(stage.name)
-            for part in sorted((folder / TABLES_FOLDER / table).glob("*.parquet"))
+            for part in sorted((folder / TABLES_FOLDER / table).glob("*.arrow"))
         ]
 
     def output_path(self, name: str) -> Path:

@@ -16,7 +16,7 @@ from typing import Any
 from models.analysis import Parameters
 from models.figures import Results, draw_figures
 from models.job import FILES_FOLDER, QUALITY_FILE, SUMMARY_FILE, Job
-from models.parts import count_rows, join_parts, read_batches
+from models.parts import join_parts, read_parts
 from models.quality import merge_quality
 from models.report import FIGURES_FILE, REPORT_FILE, render_report
 
@@ -30,9 +30,10 @@ def assemble(job: Job[Parameters]) -> None:
     tables_folder.mkdir()
     files_folder.mkdir()
     parts = {table.name: job.written_parts(table.name) for table in job.kind.tables}
-    for table in job.kind.tables:
-        join_parts(table, parts[table.name], tables_folder / f"{table.name}.{job.table_format}")
-    row_counts = {name: count_rows(paths) for name, paths in parts.items()}
+    row_counts = {
+        table.name: join_parts(table, parts[table.name], tables_folder / f"{table.name}.{job.table_format}")
+        for table in job.kind.tables
+    }
     summary: dict[str, Any] = {}
     quality: list[dict[str, Any]] = []
     for stage in job.kind.stages:
@@ -74,5 +75,5 @@ def _from_json(text: str) -> Any:
 
 
 def _preview(parts: Sequence[Path]) -> list[dict[str, Any]]:
-    rows = (row for batch in read_batches(*parts, rows=_PREVIEW_ROWS) for row in batch.to_pylist())
+    rows = (row for batch in read_parts(parts) for row in batch[:_PREVIEW_ROWS].to_pylist())
     return list(islice(rows, _PREVIEW_ROWS))

@@ -15,6 +15,7 @@ from models.editing.truth import evaluate
 from models.errors import InputError
 from models.formats.bases import N
 from models.formats.inputs import open_inputs
+from models.parts import scan_parts
 from models.pileup.columns import DELETION
 from models.sites.declarations import ANNOTATION_COLUMNS
 from models.sites.exclude import exclusion_summary
@@ -29,7 +30,7 @@ def report(job: EditingJob) -> None:
     paths = [folder / CALLED_ROWS_FILE for folder in job.shard_folders("call")]
     called = pl.concat(pl.read_parquet(path, glob=False) for path in paths if path.exists())
     write_site_files(job, reference, called)
-    parts = (pl.read_parquet(part, glob=False) for part in job.written_parts("sites"))
+    parts = (scan_parts(part).collect() for part in job.written_parts("sites"))
     summary = {
         "method": job.params.method,
         "called_sites": called.select("chrom", "position").n_unique(),

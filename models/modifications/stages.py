@@ -17,6 +17,7 @@ from models.job import Job
 from models.modifications.count import checked_tallies, load_calls, modifications_of
 from models.modifications.kind import BACKGROUND, COUNT, ESTIMATE, ModificationParameters
 from models.modifications.occupancy import Background, Calls, estimate_sites, learn_background
+from models.parts import scan_parts
 from models.pileup.columns import DELETION
 from models.pileup.sites import SiteCounts, find_keys
 from models.pileup.store import counts_at, place_columns
@@ -172,7 +173,7 @@ def merge(job: Job[ModificationParameters]) -> None:
 
 def _bed_rows(part: Path) -> pl.DataFrame:
     scored = pl.col("reads") - pl.col("miscalled_reads")
-    return pl.scan_parquet(part, glob=False).select(
+    return scan_parts(part).select(
         *_KEYS, "reads", "occupancy", "low", "high",
         listed="called",
         modified="modified_reads",
@@ -187,7 +188,7 @@ def _bed_rows(part: Path) -> pl.DataFrame:
 def _compare(job: Job[ModificationParameters], parts: Sequence[Path], baseline: str | None) -> None:
     from models.stats.condition_table import compare_conditions  # scipy.special is slow to import
 
-    scans = [pl.scan_parquet(part, glob=False) for part in parts]
+    scans = list(map(scan_parts, parts))
     called = pl.concat(scan.filter("called").select(_KEYS).collect() for scan in scans).unique().lazy()
     columns = [*_KEYS, "sample", "condition", "occupancy", "effective_reads"]
     rows = pl.concat(

@@ -1,11 +1,13 @@
 """The stages of polya."""
 
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from models.formats.inputs import ReadShard
 from models.job import Job
+from models.parts import scan_parts
 from models.polya.kind import READS, TRANSCRIPTS
 from models.signal.declaration import SignalParameters
 from models.signal.reads import Status
@@ -51,9 +53,12 @@ def measure_shard(job: Job[SignalParameters], shard: ReadShard) -> None:
 
 def merge(job: Job[SignalParameters]) -> None:
     samples = summarise_samples(job, MEASURE_STAGE)
-    parts = job.written_parts(READS.name)
+    pieces: dict[str, list[pl.DataFrame]] = {name: [] for name in samples}
+    for part in job.written_parts(READS.name):
+        for (name,), piece in _compact(part).partition_by("sample", as_dict=True, include_key=False).items():
+            pieces[name].append(piece)
     for name, summary in samples.items():
-        reads = pl.concat(_compact(part, name) for part in parts)
+        reads = pl.concat(pieces.pop(name))
         lengths = reads["tail_length"].drop_nulls()
         summary["statuses"] = dict(reads["status"].value_counts(sort=True).iter_rows())
         summary["median_tail_length"] = lengths.median()
@@ -70,15 +75,16 @@ def merge(job: Job[SignalParameters]) -> None:
     job.write_summary(with_totals(samples))
 
 
-def _compact(part: Any, sample: str) -> pl.DataFrame:
-    """A few bytes a read, as all of a sample's reads are held at once."""
-    reads = pl.read_parquet(
-        part, columns=["sample", "chrom", "position", "strand", "tail_length", "status"], glob=False
-    )
-    return reads.filter(sample=sample).select(
-        pl.col("chrom", "strand", "status").cast(pl.Categorical),
-        pl.col("position").cast(pl.UInt32),
-        pl.col("tail_length").cast(pl.Float32),
+def _compact(part: Path) -> pl.DataFrame:
+    """A few bytes a read, as all reads are held at once."""
+    return (
+        scan_parts(part)
+        .select(
+            pl.col("sample", "chrom", "strand", "status").cast(pl.Categorical),
+            pl.col("position").cast(pl.UInt32),
+            pl.col("tail_length").cast(pl.Float32),
+        )
+        .collect()
     )
 
 

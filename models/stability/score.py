@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from models.job import Job
+from models.parts import scan_parts
 from models.stability.features import folding_mode
 from models.stability.kind import StabilityParameters
 from models.stability.rnas import load_rnas
@@ -14,7 +15,7 @@ _DEPTH_STRATA = 10
 
 def score_determinants(job: Job[StabilityParameters]) -> None:
     depths = load_rnas(job).select("unit", "feature_id", "reads").collect()
-    predictions = pl.read_parquet(job.written_parts("predictions"), glob=False)
+    predictions = scan_parts(*job.written_parts("predictions")).collect()
     predictions = predictions.join(depths, ["unit", "feature_id"], maintain_order="left")
     rng, rows, summary = np.random.default_rng(job.params.seed), [], dict[str, dict[str, float]]()
     for (unit, determinant), group in predictions.group_by("unit", "determinant", maintain_order=True):

@@ -11,6 +11,7 @@ from models.errors import InputError
 from models.formats.detect import InputFile
 from models.formats.modification_declarations import PSI
 from models.molecules import design, spill
+from models.parts import scan_parts
 from models.request import build_request
 from models.simulate.modifications import M6A, Site, simulate_calls
 from models.simulate.molecules import Scenario, simulate_molecules
@@ -32,7 +33,7 @@ def analyse(folder, inputs, **params):
         files[role] = [InputFile.from_path(path)]
     job = run_stages(build_request(KIND, files, KIND.parameters(**params), InputFile.from_path), folder)
     return {
-        table.name: pl.read_parquet(parts)
+        table.name: scan_parts(*parts).collect()
         for table in KIND.tables
         if (parts := job.written_parts(table.name))
     }

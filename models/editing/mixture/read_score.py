@@ -29,6 +29,7 @@ _LINEAR_PENALTY, _PAIR_PENALTY = 20.0, 100.0
 _PRIOR_WEIGHTS = {FLANK - 1: 0.3, FLANK: 1.0, FLANK + 1: 0.3}
 _MAX_TRUE_PER_FALSE = 3
 _NEWTON_STEPS = 7
+_index = np.uint32  # spares numba its check for negative indices
 _LOG_QUALITY = np.log1p(np.arange(256, dtype=np.float32))
 
 
@@ -101,7 +102,7 @@ def _call_features(
             read_quality = np.log1p(total / len(qualities))
         lowest = lowest_near = np.float32(np.inf)
         for offset in range(-FLANK, FLANK + 1):
-            features[row, FLANK + offset] = quality = _LOG_QUALITY[columns.qualities[centre + offset]]
+            features[row, FLANK + offset] = quality = _LOG_QUALITY[columns.qualities[_index(centre + offset)]]
             lowest = min(lowest, quality)
             if abs(offset) <= 1:
                 lowest_near = min(lowest_near, quality)
@@ -112,7 +113,8 @@ def _call_features(
             unbroken = True
             for distance in range(1, FLANK + 1):
                 matches = (
-                    columns.bases[centre + side * distance] == columns.reference[column + side * distance]
+                    columns.bases[_index(centre + side * distance)]
+                    == columns.reference[_index(column + side * distance)]
                 )
                 unbroken &= matches
                 features[row, at] = unbroken

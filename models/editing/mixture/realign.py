@@ -164,7 +164,7 @@ def _into_lanes(words: np.ndarray, rows: np.ndarray, field: int, length: int) ->
 
 @kernel()
 def _align_flank(
-    windows: np.ndarray, spans: np.ndarray, segments: np.ndarray, lengths: np.ndarray, step: int
+    windows: np.ndarray, spans: np.ndarray, segments: np.ndarray, lengths: np.ndarray, step: np.int64
 ) -> np.ndarray:
     """[i, lane]: the edit distance of the left flank to the bases before i, or the right one to the rest.
 
