@@ -1,5 +1,8 @@
 """psi-train and psi-quantify on per-read feature tables."""
 
+import lzma
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -46,6 +49,21 @@ def model(tmp_path_factory):
 
 def quantify(model, folder, reads, **options):
     return analyse("psi-quantify", model=model, features=saved(folder, "reads", reads), **options)
+
+
+@pytest.mark.parametrize(
+    ("release", "stored"),
+    [
+        ("0.1.0", [0.978360, 0.593761, 0.106853, 0.056812, 0.082906]),
+        ("0.2.0", [0.994894, 0.486284, 0.008243, 0.005947, 0.006008]),
+    ],
+)
+def test_a_model_of_each_release_scores_as_it_did(tmp_path, release, stored):
+    """The models learned from `simulated` standards of 20 and of 630 reads."""
+    packed = Path(__file__).parents[1] / "fixtures" / f"psi-model-{release}.safetensors.xz"
+    (tmp_path / "model").write_bytes(lzma.decompress(packed.read_bytes()))
+    reads = quantify(tmp_path / "model", tmp_path, simulated(5, 0.4, 3)).table("reads")
+    assert reads["probability"].to_list() == pytest.approx(stored, rel=1e-3)
 
 
 def test_yeast_mixtures_read_true_where_the_papers_count_does_not(run, data, tmp_path):
