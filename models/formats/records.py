@@ -87,7 +87,10 @@ class Records(NamedTuple):
 
     def packed_names(self) -> np.ndarray:
         """Each name and a zero byte. The format allows only ASCII; other bytes become question marks."""
-        return _pack_names(self.data, self.starts + _CORE_BYTES, self.core["name_length"].astype(np.int64))
+        lengths = self.core["name_length"].astype(np.int64)
+        text = np.zeros(lengths.sum(), np.uint8)
+        _pack_names(self.data, self.starts + _CORE_BYTES, lengths, text)
+        return text
 
 
 def split_names(packed: np.ndarray) -> list[str]:
@@ -202,14 +205,13 @@ def _inflate_block(packed: memoryview, name: str) -> tuple[memoryview, int]:
 
 
 @kernel()
-def _pack_names(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    text, at = np.zeros(lengths.sum(), np.uint8), 0
+def _pack_names(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray, text: np.ndarray) -> None:
+    at = 0
     for record in range(len(starts)):
         name, packed = data[starts[record] :], text[at:]
         for i in range(lengths[record] - 1):
             packed[i] = name[i] if 0 < name[i] < 128 else _UNKNOWN_LETTER
         at += lengths[record]
-    return text
 
 
 @kernel()

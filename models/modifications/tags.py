@@ -68,7 +68,8 @@ class CallCounter:
             [records.cigar_starts, records.sequence_starts, records.tag_starts, records.ends]
         )
         met = np.zeros(len(MODIFICATIONS) + 1, np.bool_)
-        fates = _count_calls(records.data, spans, batch.columns, self._slots, met, counts)
+        bins = np.empty((self._slots.max() + 1, N + 1, records.core["length"].max(initial=0)), np.uint8)
+        fates = _count_calls(records.data, spans, batch.columns, self._slots, met, bins, counts)
         if np.any(met[:-1] & (self._slots < 0)):
             raise NewModification([MODIFICATIONS[n] for n in np.flatnonzero(met[:-1] | (self._slots >= 0))])
         tally = np.bincount(fates[batch.owned], minlength=len(READ_FATES)).tolist()
@@ -83,12 +84,11 @@ def _count_calls(
     columns: Columns,
     slots: np.ndarray,
     met: np.ndarray,
+    bins: np.ndarray,
     counts: np.ndarray,
 ) -> np.ndarray:
     fates = np.empty(len(spans), np.int64)
-    longest = np.max(np.diff(columns.query_borders)) if len(spans) else 0
-    bins = np.empty((slots.max() + 1, N + 1, longest), np.uint8)
-    ranks = np.empty(longest, np.uint32)
+    ranks = np.empty(bins.shape[2], np.uint32)
     for read in range(len(spans)):
         first = columns.query_borders[read]
         bases = columns.bases[first : columns.query_borders[read + 1]]

@@ -43,7 +43,9 @@ def count_bases(
 
 def count_substitutions(batch: Batch) -> np.ndarray:
     """[reference base, call] over the columns of the reads that the batch owns."""
-    return _count_substitutions(batch.columns, batch.owned).reshape(CALLS, CALLS)
+    ones, twos = np.zeros(CALLS**2, np.int64), np.zeros((CALLS**2, 256), np.int32)
+    _count_substitutions(batch.columns, np.flatnonzero(batch.owned), ones, twos.ravel())
+    return (ones + twos.sum(axis=0)[: CALLS**2] + twos.sum(axis=1)).reshape(CALLS, CALLS)
 
 
 @kernel()
@@ -56,11 +58,9 @@ def _count_calls(columns: Columns, min_quality: int, counts: np.ndarray) -> None
 
 
 @kernel()
-def _count_substitutions(columns: Columns, owned: np.ndarray) -> np.ndarray:
-    """Two columns are counted at once, a byte each."""
-    twos, ones = np.zeros((CALLS * CALLS, 256), np.int32), np.zeros(CALLS * CALLS, np.int64)
-    cells = twos.ravel()
-    for read in np.flatnonzero(owned):
+def _count_substitutions(columns: Columns, reads: np.ndarray, ones: np.ndarray, twos: np.ndarray) -> None:
+    """Columns are counted two at once, with a byte for each."""
+    for read in reads:
         first, last = columns.column_borders[read], columns.column_borders[read + 1]
         if (last - first) % 2:
             last -= 1
@@ -70,9 +70,4 @@ def _count_substitutions(columns: Columns, owned: np.ndarray) -> np.ndarray:
             columns.call[first:last].view(np.uint16),
         )
         for two in range(len(call)):
-            cells[np.uint32(reference[two] * CALLS + call[two])] += 1
-    for high in range(len(ones)):
-        for low in range(len(ones)):
-            ones[high] += twos[high, low]
-            ones[low] += twos[high, low]
-    return ones
+            twos[np.uint32(reference[two] * CALLS + call[two])] += 1

@@ -130,9 +130,12 @@ def _fit_groups(
 ) -> np.ndarray:
     """Groups of one size may share a single run of `marked` and `unmarked`."""
     fits = np.empty((4, len(borders) - 1))
-    terms = np.empty((len(weight) if len(borders) < 2 else np.max(borders[1:] - borders[:-1]), 3))
+    largest = 0
     for group in range(len(borders) - 1):
-        count, shift = 0, borders[group] if len(marked) < len(weight) else 0
+        largest = max(largest, borders[group + 1] - borders[group])
+    terms = np.empty((largest, 3))
+    for group in range(len(borders) - 1):
+        count, shift = np.int64(0), borders[group] if len(marked) < len(weight) else 0
         for i in range(borders[group], borders[group + 1]):
             terms[count, 0], terms[count, 1], terms[count, 2] = (
                 weight[i],

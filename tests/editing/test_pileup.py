@@ -8,8 +8,9 @@ import pytest
 from benchmarks.editing_inputs import prepare
 from models.editing.mixture.realign import SAYS_C, SAYS_U, UNDECIDED, realign
 from models.editing.vectors import u_call_vectors
-from models.formats.bases import C
+from models.formats.bases import C, T
 from models.pileup import stream
+from models.pileup.columns import DELETION
 from models.pileup.counts import count_bases
 from models.pileup.sites import SiteCounts, key_contig, key_position, key_reverse
 from models.pileup.stream import Pileup
@@ -117,3 +118,46 @@ def test_realignment_finds_the_allele_that_needs_fewer_edits(tmp_path, sequence,
     inputs, regions = prepare([bam], write_fasta(tmp_path / "a.fa", {"a": reference}), tmp_path)
     (batch,) = Pileup(inputs.files, inputs.reference, regions, [C])
     assert realign(batch.columns)[0].tolist() == [verdict]
+
+
+def edits(flank, bases):
+    """A U in the read fits a C of the flank."""
+    row = list(range(len(bases) + 1))
+    for expected in flank:
+        last, row = row, [row[0] + 1]
+        for at, base in enumerate(bases):
+            differs = base != expected and (base, expected) != (T, C)
+            row.append(min(last[at] + differs, last[at + 1] + 1, row[-1] + 1))
+    return row[-1]
+
+
+def test_realignment_agrees_with_plain_edit_distances(tmp_path):
+    rng = np.random.default_rng(0)
+    reference = random_sequence(rng, 60)
+    reads = [simulate_read(rng, f"r{n}", "a", reference, [(0, 60)], error_rate=0.3) for n in range(20)]
+    bam = write_bam(tmp_path / "reads.bam", {"a": reference}, reads)
+    inputs, regions = prepare([bam], write_fasta(tmp_path / "a.fa", {"a": reference}), tmp_path)
+    (batch,) = Pileup(inputs.files, inputs.reference, regions, [C, T])
+    columns = batch.columns
+    found, expected = [], []
+    for column, verdict in zip(columns.visit_column, realign(columns)[0], strict=True):
+        beside = [column - 1, column + 1]
+        is_plain = columns.call[column] == C and all(columns.call[beside] == columns.reference[beside])
+        if 12 <= column % 60 < 48 and not is_plain:
+            end = columns.query[column + 6] + (columns.call[column + 6] != DELETION)
+            bases = columns.bases[columns.query[column - 6] : end].tolist()
+            left, right = columns.reference[column - 6 : column], columns.reference[column + 1 : column + 7]
+            with_c, with_u = (
+                min(
+                    edits(left, bases[:at])
+                    + (bases[at : at + taken] != [allele])
+                    + edits(right, bases[at + taken :])
+                    for at in range(len(bases) + 1)
+                    for taken in (0, 1)
+                )
+                for allele in (C, T)
+            )
+            found.append(verdict)
+            expected.append(UNDECIDED if with_c == with_u else SAYS_U if with_u < with_c else SAYS_C)
+    assert set(expected) == {SAYS_C, SAYS_U, UNDECIDED}
+    assert found == expected

@@ -54,7 +54,9 @@ def weigh_sites(
         np.zeros((sites, kinds)),
         np.zeros(sites),
     )
-    size = int(u_bins.sum(axis=1).max()) + 1 if sites else 1
+    size = 1
+    for site in range(sites):
+        size = max(size, int(u_bins[site].sum()) + 1)
     ways, scratch, kind_steps, level_steps = (
         np.empty(size),
         np.empty(size),
@@ -87,9 +89,11 @@ def weigh_sites(
                 log_sum, mean_true[prior, kind] = _sum_over_true(ways, kind_steps, level_steps[prior], calls)
                 log_edited[prior, kind] = log_none_true + log_level[prior] + log_sum
 
-        log_unedited, peak, total = _log_sum(log_null), log_edited.max(), 0.0
+        log_unedited, peak, total = _log_sum(log_null), -np.inf, 0.0
         for prior in range(types):
             log_factors[site, prior] = _log_sum(log_edited[prior]) - log_unedited
+            peak = max(peak, log_factors[site, prior] + log_unedited)
+        for prior in range(types):
             for kind in range(kinds):
                 share = TYPE_WEIGHTS[prior] * np.exp(log_edited[prior, kind] - peak)
                 total += share
@@ -123,10 +127,10 @@ def _sum_over_true(
 
 @kernel()
 def _log_sum(logs: np.ndarray) -> float:
-    peak, total = logs.max(), 0.0
+    total = -np.inf
     for each in logs:
-        total += np.exp(each - peak)
-    return peak + np.log(total)
+        total = np.logaddexp(total, each)
+    return total
 
 
 @kernel()

@@ -188,7 +188,8 @@ def _align_flank(
     distance = np.empty((width + 2, _LANES), np.uint8)
     rises, falls, total = spanned.copy(), np.zeros(_LANES, np.uint8), spans.copy()
     scratch, distance[width + 1] = np.empty(_LANES, np.uint8), _FAR
-    for at in np.arange(width + 1)[::step]:
+    for steps in range(width + 1):
+        at = steps if step > 0 else width - steps
         passed = at - (step > 0)
         here, bases, index, place = distance[at], segments[max(passed, 0)], _byte(passed), _byte(at)
         for lane in range(_LANES):
