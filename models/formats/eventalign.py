@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import TYPE_CHECKING
 
 from models.errors import InputError
@@ -39,10 +40,20 @@ _TYPES = {
 _BLOCK_BYTES = 16 << 20
 
 
-def _header(file: InputFile) -> list[str]:
+def _layout(file: InputFile) -> tuple[list[str], str, int]:
+    """The header, the separator, and the number of lines down to the header. No header gives no names."""
     with open_decompressed(file.path) as stream:
-        line = stream.readline(1 << 16).splitlines()[0].decode("utf-8-sig", errors="replace")
-    return [name.strip().casefold().replace(" ", "_") for name in next(csv.reader([line], delimiter="\t"))]
+        lines = stream.read(1 << 16).decode("utf-8-sig", errors="replace").splitlines()
+    for (number, line), separator in product(enumerate(lines, 1), "\t,;"):
+        cells = next(csv.reader([line], delimiter=separator), [])
+        names = [name.strip().casefold().replace(" ", "_") for name in cells]
+        if len(names) > 1 and {"read_name", "read_index"} & set(names):
+            return names, separator, number
+    return [], "\t", 0
+
+
+def _header(file: InputFile) -> list[str]:
+    return _layout(file)[0]
 
 
 def eventalign_tables(files: Sequence[InputFile]) -> list[tuple[InputFile, InputFile | None]]:
@@ -63,10 +74,10 @@ def _pair_tables(files: Sequence[InputFile]) -> list[tuple[InputFile, InputFile 
     tables = [file for file in files if file not in summaries]
     for table in tables:
         header = _header(table)
-        if not set(_NEEDED) <= set(header) or {"read_name", "read_index"}.isdisjoint(header):
+        if not set(_NEEDED) <= set(header):
             raise InputError(
                 f"{table.name} is neither raw signal nor an eventalign table; give POD5, FAST5 or BLOW5 "
-                "files, or the tab-separated output of 'nanopolish eventalign' with its header."
+                "files, or the output of 'nanopolish eventalign' with its header."
             )
     if not tables:
         raise InputError(
@@ -87,16 +98,16 @@ def read_batches(file: InputFile) -> Iterator["pa.RecordBatch"]:
     import pyarrow as pa
     from pyarrow import csv as arrow_csv
 
-    header = _header(file)
+    header, separator, top_lines = _layout(file)
     types = {name: _TYPES[name] for name in header if name in _TYPES}
     try:
         with pa.input_stream(str(file.path), compression="gzip" if is_gzipped(file.path) else None) as stream:
             yield from arrow_csv.open_csv(
                 stream,
                 arrow_csv.ReadOptions(
-                    block_size=_BLOCK_BYTES, use_threads=False, column_names=header, skip_rows=1
+                    block_size=_BLOCK_BYTES, use_threads=False, column_names=header, skip_rows=top_lines
                 ),
-                arrow_csv.ParseOptions(delimiter="\t"),
+                arrow_csv.ParseOptions(delimiter=separator),
                 arrow_csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
             )
     except pa.ArrowInvalid as error:

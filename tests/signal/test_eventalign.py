@@ -49,8 +49,8 @@ def test_a_table_stands_in_for_the_signal(analyse, simulated, exported, clean, t
     assert_same_bases(outcome, clean)
 
     plain = pl.read_csv(exported, separator="\t", infer_schema=False).drop("samples", "start_idx", "end_idx")
-    resaved = plain.rename(str.upper).write_csv(separator="\t", line_terminator="\r\n", quote_style="always")
-    (tmp_path / "plain.gz").write_bytes(gzip.compress(resaved.encode()))
+    resaved = plain.rename(str.upper).write_csv(line_terminator="\r\n", quote_style="always")
+    (tmp_path / "plain.gz").write_bytes(gzip.compress(f"Run 7, events\r\n\r\n{resaved}".encode()))
     assert_same_bases(analyse(**files(simulated, signal=tmp_path / "plain.gz")), clean, has_starts=False)
 
 
