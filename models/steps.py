@@ -4,16 +4,18 @@ An analysis is a series of phases: each stage's plan, its shards, and last the a
 The steps of one phase are independent of each other.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
 
-from models.analysis import Kind
+from models.analysis import Kind, Parameters
 from models.formats.detect import InputFile
 from models.job import Device, Job
-from models.request import check_request, request_from_json
+from models.request import Request, check_request, request_from_json
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,17 @@ def locate(file: InputFile) -> list[str]:
     return [str(file.path), file.name, file.format]
 
 
+# Successive steps share these. Built anew for each, they would cost the square of the number of samples.
+@lru_cache(1)
+def _parse_request(text: str) -> Request[Parameters]:
+    return request_from_json(json.loads(text), lambda file: InputFile(Path(file[0]), file[1], file[2]))
+
+
+@lru_cache(16)
+def _as_paths(*folders: str) -> Sequence[Path]:
+    return tuple(map(Path, folders))
+
+
 @dataclass(frozen=True)
 class Step:
     """Plain JSON values only. `request` is `Request.to_json(locate)`; `finished` maps stages to folders."""
@@ -52,11 +65,11 @@ class Step:
 
     def execute(self) -> list[Any] | None:
         """Returns the shards, if this step is a plan."""
-        request = request_from_json(self.request, lambda file: InputFile(Path(file[0]), file[1], file[2]))
+        request = _parse_request(json.dumps(self.request))
         if self.must_check:
             check_request(request)
         phase = phases(request.kind)[self.phase]
-        finished = {stage: [Path(folder) for folder in folders] for stage, folders in self.finished.items()}
+        finished = {stage: _as_paths(*folders) for stage, folders in self.finished.items()}
         job = Job(
             **vars(request),
             folder=Path(self.folder),

@@ -17,7 +17,7 @@ from models.analysis import Parameters
 from models.formats.alignments import create_scratch_bam
 from models.formats.detect import InputFile
 from models.formats.inputs import job_reference
-from models.formats.prepare import group_by_size
+from models.formats.shards import group_by_size
 from models.job import Job
 
 HEADER_LINES_FILE = "header.json"

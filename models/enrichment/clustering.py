@@ -6,10 +6,17 @@ import numpy as np
 
 from models.enrichment.libraries import indicators
 
+_MANY_LIBRARIES = 100
+
 
 def components(gram: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The leading left singular vectors and values of X, from XX'. Those at rounding level are left out."""
-    values, vectors = np.linalg.eigh(gram)
+    if len(gram) > _MANY_LIBRARIES:
+        from scipy.linalg import eigh  # only then is it worth its import
+
+        values, vectors = eigh(gram, subset_by_index=(max(len(gram) - max(count, 1), 0), len(gram) - 1))
+    else:
+        values, vectors = np.linalg.eigh(gram)
     count = min(count, int(np.sum(values > max(values[-1] * 1e-12, 1e-16))))
     vectors, values = vectors[:, ::-1][:, :count], values[::-1][:count]
     largest = vectors[np.abs(vectors).argmax(0), np.arange(count)]

@@ -28,9 +28,9 @@ from models.formats.indexing import cut_into_pieces, index_piece
 from models.formats.inputs import alignment_files, job_reference, prepared_paths
 from models.formats.reference import MAX_FASTA_BYTES, Reference, build_reference
 from models.formats.roles import REFERENCE
+from models.formats.shards import group_by_size
 from models.job import Job
 
-_BYTES_PER_SHARD = 500 << 20
 _BYTES_PER_PIECE = 200 << 20
 SORT_MEMORY = "400M"
 _COMPARED_RUNS = 60
@@ -80,19 +80,6 @@ def _indexed_pieces(job: Job[Parameters], number: int) -> list[BamIndex | None]:
 
 def plan_files(job: Job[Parameters]) -> list[list[int]]:
     return group_by_size([file for _, file in alignment_files(job)])
-
-
-def group_by_size(files: Sequence[InputFile]) -> list[list[int]]:
-    """Shards that list the numbers of their files."""
-    shards: list[list[int]] = []
-    size = _BYTES_PER_SHARD
-    for number, file in enumerate(files):
-        if size >= _BYTES_PER_SHARD:
-            shards.append([])
-            size = 0
-        shards[-1].append(number)
-        size += file.path.stat().st_size
-    return shards
 
 
 def prepare_sorted(job: Job[Parameters], shard: list[int]) -> None:

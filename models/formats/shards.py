@@ -1,7 +1,11 @@
-"""Cut the stretches that reads cover into shards of about equal work. All on the reference's one axis."""
+"""Shards of about equal work: of files, or of the stretches that reads cover on the reference's one axis."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+
+from models.formats.detect import InputFile
 
 Positions = NDArray[np.int64]
 
@@ -9,6 +13,19 @@ Positions = NDArray[np.int64]
 _MAX_SHIFTED_WORK = 0.3
 # Reads that cross a cut are read on both sides, so narrower shards would mostly repeat each other.
 _MIN_SHARD_WIDTH = 100
+
+
+def group_by_size(files: Sequence[InputFile], bytes_per_shard: int = 500 << 20) -> list[list[int]]:
+    """Shards that list the numbers of their files."""
+    shards: list[list[int]] = []
+    size = bytes_per_shard
+    for number, file in enumerate(files):
+        if size >= bytes_per_shard:
+            shards.append([])
+            size = 0
+        shards[-1].append(number)
+        size += file.path.stat().st_size
+    return shards
 
 
 def merge_intervals(starts: Positions, ends: Positions) -> tuple[Positions, Positions]:

@@ -168,9 +168,10 @@ def _find_layout(rows: Sequence[Sequence[str]], expect: Sequence[Names], header:
     width = max(widths, key=lambda width: (widths[width], width))
     regularity = widths[width] / len(body)
 
+    wanted = [set(map(column_key, _alternatives(names))) for names in expect]
+
     def holds_expected(cells: Sequence[str]) -> bool:
-        keys = {column_key(cell) for cell in cells}
-        return all(any(column_key(name) in keys for name in _alternatives(names)) for names in expect)
+        return len(cells) >= len(wanted) and not any(map(set(map(column_key, cells)).isdisjoint, wanted))
 
     if header and expect and (found := [index for index, cells in filled.items() if holds_expected(cells)]):
         first_row = max(found, key=lambda index: (index in body, len(filled[index])))

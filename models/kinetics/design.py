@@ -1,7 +1,8 @@
 """The second stage: which rows belong to which sample, and how each sample's scores are binned."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from pydantic import TypeAdapter
 
 from models.errors import InputError
 from models.formats.contigs import list_names
+from models.formats.detect import InputFile
 from models.job import Job
 from models.kinetics.check import pulse_minutes
 from models.kinetics.decay import Pulse
@@ -24,6 +26,7 @@ _READS_PER_STRATUM = 10_000
 _MAX_STRATA = 5
 _MAX_SAMPLES = 1000
 
+TableNumbers = Mapping[tuple[str, InputFile], int]
 Source = tuple[int, str | None]
 """A table's number, and the value of its `sample` column to keep, or None for all rows."""
 
@@ -41,10 +44,11 @@ class PulsedSample:
 
 
 _DESIGN = TypeAdapter(list[PulsedSample])
+_parse_design = lru_cache(1)(_DESIGN.validate_json)  # each sample has steps of its own
 
 
 def load_design(job: Job[PulseParameters]) -> list[PulsedSample]:
-    return _DESIGN.validate_json((job.stage_folder("design") / "design.json").read_bytes())
+    return _parse_design((job.stage_folder("design") / "design.json").read_bytes())
 
 
 def load_features(job: Job[PulseParameters]) -> pl.DataFrame:
@@ -55,10 +59,11 @@ def load_features(job: Job[PulseParameters]) -> pl.DataFrame:
 def settle_design(job: Job[PulseParameters]) -> None:
     folders = table_folders(job)
     names = [digest(folder)["sample"].unique().sort().to_list() for folder in folders]
+    numbers = {table: number for number, table in enumerate(input_tables(job))}
     design = [
-        _settle_sample(job, sample, name, folders, names)
+        _settle_sample(job, sample, name, numbers, folders, names)
         for sample in job.samples_with_role(PULSED)
-        for name in _samples_within(job, sample, names)
+        for name in _samples_within(job, sample, _table_numbers(numbers, sample, LABELS), names)
     ]
     (job.folder / "design.json").write_bytes(_DESIGN.dump_json(design))
     features = pl.concat(
@@ -72,14 +77,14 @@ def settle_design(job: Job[PulseParameters]) -> None:
     ).write_parquet(job.folder / "features.parquet")
 
 
-def _table_numbers(job: Job[PulseParameters], sample: Sample, column: str) -> list[int]:
-    tables = input_tables(job)
-    return [tables.index((column, file)) for file in sample.files.get(column, ())]
+def _table_numbers(numbers: TableNumbers, sample: Sample, column: str) -> list[int]:
+    return [numbers[column, file] for file in sample.files.get(column, ())]
 
 
-def _samples_within(job: Job[PulseParameters], sample: Sample, names: Sequence[list[str]]) -> list[str]:
+def _samples_within(
+    job: Job[PulseParameters], sample: Sample, numbers: list[int], names: Sequence[list[str]]
+) -> list[str]:
     """Labels given directly may hold several samples. A row of a sheet is always one."""
-    numbers = _table_numbers(job, sample, LABELS)
     if not job.files("samples"):
         held = sorted({name or sample.name for number in numbers for name in names[number]})
         if len(held) > _MAX_SAMPLES:
@@ -97,11 +102,17 @@ def _samples_within(job: Job[PulseParameters], sample: Sample, names: Sequence[l
 
 
 def _settle_sample(
-    job: Job[PulseParameters], sample: Sample, name: str, folders: Sequence[Path], names: Sequence[list[str]]
+    job: Job[PulseParameters],
+    sample: Sample,
+    name: str,
+    numbers: TableNumbers,
+    folders: Sequence[Path],
+    names: Sequence[list[str]],
 ) -> PulsedSample:
     def sources(owner: Sample, column: str, name: str) -> list[Source]:
         return [
-            (number, name if name in names[number] else None) for number in _table_numbers(job, owner, column)
+            (number, name if name in names[number] else None)
+            for number in _table_numbers(numbers, owner, column)
         ]
 
     def histogram(sources: Sequence[Source]) -> pl.DataFrame:

@@ -7,12 +7,14 @@ two share one is 3 in 10,000.
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from models.formats.detect import is_gzipped
+from models.formats.detect import InputFile, is_gzipped
+from models.formats.shards import group_by_size
 from models.job import Job
 from models.kinetics.kind import KineticsParameters, PulseParameters
 from models.kinetics.read_tables import ASSIGNMENTS, LABELS, input_tables, read_rows
@@ -21,15 +23,17 @@ LARGEST_SCORE = 14.0
 SCORE_STEP = 0.01
 _ROWS_FILE = "rows.arrow"
 _TEXT_BYTES_PER_PARTITION = 192 << 20
+_BYTES_PER_SHARD = 16 << 20
 _COMPRESSION_RATIO = 4
 
 Folders = list[Path]
 
 
-def plan_files(job: Job[PulseParameters]) -> list[list[int]]:
+def plan_files(job: Job[PulseParameters]) -> list[dict[str, Any]]:
     """A small input is one shard."""
-    numbers = list(range(len(input_tables(job))))
-    return [numbers] if partition_count(job) == 1 else [[number] for number in numbers]
+    files, partitions = [file for _, file in input_tables(job)], partition_count(job)
+    shards = [list(range(len(files)))] if partitions == 1 else group_by_size(files, _BYTES_PER_SHARD)
+    return [{"tables": numbers, "partitions": partitions} for numbers in shards]
 
 
 def partition_count(job: Job[PulseParameters]) -> int:
@@ -41,9 +45,11 @@ def partition_count(job: Job[PulseParameters]) -> int:
     return 1 + text_bytes // _TEXT_BYTES_PER_PARTITION
 
 
-def partition_file(job: Job[PulseParameters], numbers: list[int]) -> None:
-    for number in numbers:
-        _partition(job, number)
+def partition_file(job: Job[PulseParameters], shard: dict[str, Any]) -> None:
+    tables = input_tables(job)
+    for number in shard["tables"]:
+        column, file = tables[number]
+        _partition(job, number, column, file, shard["partitions"])
 
 
 def table_folders(job: Job[PulseParameters]) -> Folders:
@@ -66,11 +72,9 @@ def read_partition(
             yield rows if sample is None else rows.filter(pl.col("sample") == pl.Series([sample]).hash()[0])
 
 
-def _partition(job: Job[PulseParameters], number: int) -> None:
-    column, file = input_tables(job)[number]
+def _partition(job: Job[PulseParameters], number: int, column: str, file: InputFile, partitions: int) -> None:
     folder = job.folder / f"table-{number:06}"
     folder.mkdir()
-    partitions = partition_count(job)
     hard_calls = isinstance(job.params, KineticsParameters) and job.params.method == "paper"
     summed, writer = None, None
     with ExitStack() as stack:

@@ -45,6 +45,7 @@ def estimate_half_lives(
 
     def log_likelihood(rows: np.ndarray, replicate_sd: float, shared: bool = True) -> np.ndarray:
         total = np.zeros((len(rows), len(grid)), np.float32)
+        blur = _blur(grid, replicate_sd) if replicate_sd else None
         for sample, pulse in zip(samples, pulses, strict=True):
             fractions = pulse.new_fraction(np.exp(grid))
             histogram = sample.histogram if shared else sample.unshared_histogram
@@ -53,7 +54,7 @@ def estimate_half_lives(
                 own *= sample.independence[rows, None]
                 own += np.outer(sample.tilt[rows], fractions.astype(np.float32))
             own -= own.max(axis=1, keepdims=True)
-            total += np.log(_exp(own) @ _blur(grid, replicate_sd)) if replicate_sd else own
+            total += own if blur is None else np.log(_exp(own) @ blur)
         return total
 
     replicate_sd = 0.0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from models.formats.prepare import group_by_size
+from models.formats.shards import group_by_size
 from models.job import Job
 from models.kinetics.read_tables import ASSIGNMENTS, LABELS, TAILS
 from models.molecules.kind import EDITS, PSI, QUALITIES, MoleculeParameters

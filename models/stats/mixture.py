@@ -135,7 +135,8 @@ def _fit_groups(
         largest = max(largest, borders[group + 1] - borders[group])
     terms = np.empty((largest, 3))
     for group in range(len(borders) - 1):
-        count, shift = np.int64(0), borders[group] if len(marked) < len(weight) else 0
+        # From a plain 0, numba would compile the kernels below twice.
+        count, shift = int(np.int64(0)), borders[group] if len(marked) < len(weight) else 0
         for i in range(borders[group], borders[group + 1]):
             terms[count, 0], terms[count, 1], terms[count, 2] = (
                 weight[i],

@@ -189,8 +189,8 @@ def _align_flank(
     rises, falls, total = spanned.copy(), np.zeros(_LANES, np.uint8), spans.copy()
     scratch, distance[width + 1] = np.empty(_LANES, np.uint8), _FAR
     for steps in range(width + 1):
-        at = steps if step > 0 else width - steps
-        passed = at - (step > 0)
+        at = int(steps if step > 0 else width - steps)
+        passed = at - 1 if step > 0 else at
         here, bases, index, place = distance[at], segments[max(passed, 0)], _byte(passed), _byte(at)
         for lane in range(_LANES):
             base = bases[lane]
