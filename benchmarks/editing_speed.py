@@ -1,6 +1,6 @@
 """Speed and memory of `editing` beside samtools and bcftools: one thread, CPU time.
 
-Peers run on the inputs of 100 to 200 M aligned bases. Those of 1,000 M show that memory stays bounded.
+The BAMs are compressed at htslib's default level, as `samtools sort` writes them.
 """
 
 import sys
@@ -72,7 +72,7 @@ def extraction(folder: Path) -> None:
 
 
 def default_job(name: str, workload: Workload, with_peer: bool) -> None:
-    ours = whole_job(workload.bam, workload.fasta)
+    ours = whole_job(workload.bam, workload.fasta, repeats=2)
     report_rate(f"whole job, {name}", workload, ours.cpu_s)
     report("  peak memory", ours.peak_mb, "MB", at_most=1500)
     if with_peer:

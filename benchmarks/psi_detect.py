@@ -53,6 +53,7 @@ def speed(scratch: Path) -> None:
         ("100 deep genes", np.full(100, 4000)),
         ("5,000 genes of log-normal depth", expressed),
         ("5,000 genes of 25 reads", np.full(5000, 25)),
+        ("40,000 genes of 25 reads", np.full(40_000, 25)),
     ):
         bam, fasta = constructed_run(scratch, depths)
         pysam.faidx(str(fasta))
