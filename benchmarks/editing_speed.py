@@ -77,7 +77,7 @@ def default_job(name: str, workload: Workload, with_peer: bool) -> None:
     report("  peak memory", ours.peak_mb, "MB", at_most=1500)
     if with_peer:
         options = ["-B", "-I", "-Q0", "-d1000000", "-Ou", "-f", workload.fasta, workload.bam]
-        peer = measure(["bcftools", "mpileup", *options])
+        peer = measure(["bcftools", "mpileup", *options], repeats=2)
         report_rate("  bcftools mpileup", workload, peer.cpu_s)
         report("  against bcftools mpileup, start-up included", peer.cpu_s / ours.cpu_s, "×", at_least=3)
 

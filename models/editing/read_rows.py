@@ -54,17 +54,16 @@ class _Notes(NamedTuple):
 
 def note_reads(stream: BinaryIO, batch: Batch, classes: np.ndarray) -> None:
     columns = batch.columns
-    run_visits, odd_visits = _condense(columns.visit_site, columns.visit_column, columns.call, classes)
-    code_type = np.min_scalar_type(int(classes.max(initial=0)) << _CALL_BITS)
-    odd_calls = columns.call.take(columns.visit_column.take(odd_visits))
+    codes = np.empty(len(classes), np.min_scalar_type(int(classes.max(initial=0)) << _CALL_BITS))
+    run_visits, odd_visits = _condense(columns.visit_site, columns.visit_column, columns.call, classes, codes)
+    runs = run_visits, columns.visit_site[run_visits]
     notes = _Notes(
         batch.keys,
         batch.records.packed_names(),
         columns.visit_borders,
-        run_visits,
-        columns.visit_site[run_visits],
+        *runs,
         odd_visits,
-        classes.take(odd_visits).astype(code_type) << _CALL_BITS | odd_calls,
+        codes[: len(odd_visits)],
     )
     packed = save(notes._asdict())
     stream.writelines([len(packed).to_bytes(8), packed])
@@ -72,13 +71,14 @@ def note_reads(stream: BinaryIO, batch: Batch, classes: np.ndarray) -> None:
 
 @kernel()
 def _condense(
-    sites: np.ndarray, columns: np.ndarray, call: np.ndarray, classes: np.ndarray
+    sites: np.ndarray, columns: np.ndarray, call: np.ndarray, classes: np.ndarray, odd_codes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     run_visits, runs, following = np.empty(len(sites), np.int32), 0, -1
     odd_visits, odd = np.empty(len(sites), np.int32), 0
     for visit in range(len(sites)):
-        odd_visits[np.uint32(odd)] = visit
-        odd += classes[visit] << _CALL_BITS | call[np.uint32(columns[visit])] != _USUAL_CODE
+        code = classes[visit] << _CALL_BITS | call[np.uint32(columns[visit])]
+        odd_visits[np.uint32(odd)], odd_codes[np.uint32(odd)] = visit, code
+        odd += code != _USUAL_CODE
         if sites[visit] != following:
             run_visits[runs] = visit
             runs += 1

@@ -62,6 +62,7 @@ class Pileup:
         contigs = np.array([self.reference.index_of[region.chrom] for region in self.regions], np.int64)
         spans = np.array([(region.start, region.end) for region in self.regions], np.int64).reshape(-1, 2)
         self._borders = site_keys(contigs[:, None], spans).ravel()
+        self._is_site_base = np.isin(np.arange(N + 1), self.bases)
 
     def __iter__(self) -> Iterator[Batch]:
         skipped_flags = SKIPPED_FLAGS ^ SUPPLEMENTARY * self.with_supplementary
@@ -95,7 +96,7 @@ class Pileup:
         page_keys, padded = self._page_bases(pages)
         row_bases = np.ascontiguousarray(padded[:, FLANK:-FLANK]).ravel()
 
-        rows = np.flatnonzero(np.isin(np.arange(N + 1), self.bases)[row_bases])
+        rows = np.flatnonzero(self._is_site_base.take(row_bases))
         keys = page_keys[rows >> PAGE_BITS] + 2 * (rows % PAGE_BASES)
         order = np.argsort(keys, kind="stable")
         order = order[self._inside(keys[order])]
@@ -116,7 +117,7 @@ class Pileup:
         run_of, firsts, lasts = (
             np.cumsum(opens) - 1,
             np.flatnonzero(opens),
-            np.flatnonzero(np.roll(opens, -1)),
+            np.flatnonzero(np.append(opens[1:], opens[:1])),
         )
         low, high = start[firsts] - FLANK, start[lasts] + PAGE_BASES + FLANK
         spans = zip(key_contig(keys[firsts]).tolist(), low.tolist(), high.tolist(), strict=True)

@@ -29,6 +29,7 @@ _LINEAR_PENALTY, _PAIR_PENALTY = 20.0, 100.0
 _PRIOR_WEIGHTS = {FLANK - 1: 0.3, FLANK: 1.0, FLANK + 1: 0.3}
 _MAX_TRUE_PER_FALSE = 3
 _NEWTON_STEPS = 7
+_BLOCK_CALLS = 384
 _index = np.uint32  # spares numba its check for negative indices
 _LOG_QUALITY = np.log1p(np.arange(256, dtype=np.float32))
 
@@ -70,9 +71,41 @@ class ReadScore:
         return cls(mean, scale, linear, quadratic, np.quantile(scores, BIN_QUANTILES))
 
     def bins(self, features: np.ndarray) -> np.ndarray:
-        standard = (features.T - self.mean[:, None]) / self.scale[:, None]
-        scores = np.einsum("ij,ij->j", self.quadratic.T @ standard + self.linear[:, None], standard)
-        return np.asarray(np.sum(scores > self.borders[:, None], axis=0, dtype=np.uint8))
+        return _bins(
+            np.ascontiguousarray(features.T), self.mean, self.scale, self.linear, self.quadratic, self.borders
+        )
+
+
+@kernel()
+def _bins(
+    features: np.ndarray,
+    mean: np.ndarray,
+    scale: np.ndarray,
+    linear: np.ndarray,
+    quadratic: np.ndarray,
+    borders: np.ndarray,
+) -> np.ndarray:
+    """`features` has a column for each call. Blocks of them stay in the processor's first cache."""
+    bins = np.zeros(features.shape[1], np.uint8)
+    standard, scores = np.empty((_FEATURES, _BLOCK_CALLS), np.float32), np.empty(_BLOCK_CALLS, np.float32)
+    for first in range(0, len(bins), _BLOCK_CALLS):
+        own = bins[first : first + _BLOCK_CALLS]
+        for call in range(len(own)):
+            scores[call] = 0
+        for i in range(_FEATURES):
+            given, row, centre, unit, weight = features[i, first:], standard[i], mean[i], scale[i], linear[i]
+            for call in range(len(own)):
+                row[call] = (given[call] - centre) / unit
+                scores[call] += weight * row[call]
+        for pair in range(_PAIRS.shape[1]):
+            i, j = _PAIRS[0, pair], _PAIRS[1, pair]
+            one, other, weight = standard[i], standard[j], quadratic[i, j]
+            for call in range(len(own)):
+                scores[call] += weight * one[call] * other[call]
+        for border in borders:
+            for call in range(len(own)):
+                own[call] += scores[call] > border
+    return bins
 
 
 def qualities_of(features: np.ndarray) -> np.ndarray:
