@@ -171,7 +171,10 @@ def _find_layout(rows: Sequence[Sequence[str]], expect: Sequence[Names], header:
     wanted = [set(map(column_key, _alternatives(names))) for names in expect]
 
     def holds_expected(cells: Sequence[str]) -> bool:
-        return len(cells) >= len(wanted) and not any(map(set(map(column_key, cells)).isdisjoint, wanted))
+        if len(cells) < len(wanted):  # as under every wrong separator
+            return False
+        keys = set(map(column_key, cells))
+        return all(keys & names for names in wanted)
 
     if header and expect and (found := [index for index, cells in filled.items() if holds_expected(cells)]):
         first_row = max(found, key=lambda index: (index in body, len(filled[index])))

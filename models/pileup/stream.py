@@ -117,7 +117,7 @@ class Pileup:
         run_of, firsts, lasts = (
             np.cumsum(opens) - 1,
             np.flatnonzero(opens),
-            np.flatnonzero(np.append(opens[1:], opens[:1])),
+            np.flatnonzero(np.roll(opens, -1)),
         )
         low, high = start[firsts] - FLANK, start[lasts] + PAGE_BASES + FLANK
         spans = zip(key_contig(keys[firsts]).tolist(), low.tolist(), high.tolist(), strict=True)
