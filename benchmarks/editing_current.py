@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_curve
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
+from benchmarks.editing_inputs import pile_up
 from benchmarks.measure import DATA, EPIPORE, measure, report
 from models.editing.cnn_network import cross_fit
 from models.editing.cnn_windows import Windows, read_windows
@@ -23,7 +24,6 @@ from models.editing.survey import Survey
 from models.formats.bases import C, T
 from models.formats.inputs import open_inputs
 from models.pileup.sites import key_contig, key_position
-from models.pileup.stream import Pileup
 from models.signal.reads import Status
 from models.signal.source import SignalSource
 from models.sites.known import reference_windows
@@ -63,7 +63,7 @@ def default_classes(inputs) -> pl.DataFrame:
     """All that the default method takes from a read at a site."""
     scorer = MixtureScorer.learn(Survey("sample", inputs.files, inputs.reference, 0), None, 0)
     parts = []
-    for batch in Pileup(inputs.files, inputs.reference, inputs.regions(inputs.region_shards()[0]), [C]):
+    for batch in pile_up(inputs, inputs.regions(inputs.region_shards()[0]), [C]):
         keys = batch.keys[batch.columns.visit_site]
         rows = {
             "place": inputs.reference.origins[key_contig(keys)] + key_position(keys),

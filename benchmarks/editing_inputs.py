@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pysam
@@ -11,6 +11,7 @@ from models.formats.detect import InputFile
 from models.formats.inputs import Inputs, PreparedBam, Region, prepared_paths
 from models.formats.prepare import prepare_file
 from models.formats.reference import build_reference
+from models.pileup.stream import Pileup, records_near
 from models.simulate.editing import Gene, edited_reads
 from models.simulate.reads import random_sequence, simulate_read, write_bam, write_fasta
 
@@ -30,17 +31,23 @@ class Tile(NamedTuple):
     repeats: int = 1
 
 
-def prepare(bams: list[Path], fasta: Path, scratch: Path) -> tuple[Inputs, list[Region]]:
+def prepare(
+    bams: list[Path], fasta: Path, scratch: Path, sampled: bool = False
+) -> tuple[Inputs, list[Region]]:
     """What the first two stages of a job make, and all covered regions."""
     reference = build_reference(InputFile.from_path(fasta), scratch)
     files = []
     for number, bam in enumerate(map(InputFile.from_path, bams)):
-        prepare_file(bam, reference, *prepared_paths(scratch, number), need_order=True)
+        prepare_file(bam, reference, *prepared_paths(scratch, number), need_order=True, sampled=sampled)
         files.append(PreparedBam(bam, "sample", reference, *prepared_paths(scratch, number)))
     inputs = Inputs(files, reference, need_qualities=False)
     return inputs, [
         region for shard in inputs.region_shards(10**12, 10**12) for region in inputs.regions(shard)
     ]
+
+
+def pile_up(inputs: Inputs, regions: Sequence[Region], *options: Any, **named: Any) -> Pileup:
+    return Pileup(records_near(inputs.files, regions), inputs.reference, *options, regions=regions, **named)
 
 
 def amplicon(folder: Path, length: int) -> Tile:

@@ -14,26 +14,30 @@ from benchmarks.measure import DATA, EPIPORE, Usage, measure, report
 
 CURLCAKES = DATA / "editing/reads/curlcake_guppy3.bam", DATA / "editing/reads/curlcake.fa"
 
-# The file's check and index, then one pass for the stranded counts at every base and the paper's vectors.
-# The check alone is timed apart: samtools makes none, and trusts the file's order.
+# One pass that checks the records, and gives the stranded counts at every base and the paper's vectors.
 _EXTRACT = """
 import sys, tempfile
 from pathlib import Path
 from benchmarks.editing_inputs import prepare
 from models.editing.vectors import u_call_vectors
-from models.pileup.counts import count_bases
+from models.formats.one_pass import Pass
+from models.pileup.counts import count_batches
+from models.pileup.partial import PartialWriter
 from models.pileup.stream import Pileup
 
 with tempfile.TemporaryDirectory() as scratch:
-    inputs, _ = prepare([Path(sys.argv[1])], Path(sys.argv[2]), Path(scratch))
-    for shard in inputs.region_shards(100_000_000, 4_000_000) if sys.argv[3] == "pass" else ():
-        pileup = Pileup(inputs.files, inputs.reference, inputs.regions(shard))
-        count_bases(pileup, add_extra=lambda batch, _: u_call_vectors(batch))
+    inputs, _ = prepare([Path(sys.argv[1])], Path(sys.argv[2]), Path(scratch), sampled=True)
+    kept = PartialWriter(Path(scratch))
+    for shard in inputs.read_shards(100_000_000):
+        pileup = Pileup(Pass(inputs, shard).records(["sample"]), inputs.reference)
+        for sites in count_batches(pileup, add_extra=lambda batch, _: u_call_vectors(batch)):
+            kept.add("sample", sites)
+    kept.close()
 """
 
 
-def extract(bam: Path, fasta: Path, repeats: int = 1, until: str = "pass") -> Usage:
-    return measure([sys.executable, "-c", _EXTRACT, bam, fasta, until], repeats)
+def extract(bam: Path, fasta: Path, repeats: int = 1) -> Usage:
+    return measure([sys.executable, "-c", _EXTRACT, bam, fasta], repeats)
 
 
 def whole_job(bam: Path, fasta: Path, repeats: int = 1) -> Usage:
@@ -57,14 +61,12 @@ def extraction(folder: Path) -> None:
     workload = lay_tiles(folder / "curlcakes", [tile._replace(copies=105)])
     files = workload.bam, workload.fasta
     ours = extract(*files, repeats=2)
-    check_s = extract(*files, 2, until="check").cpu_s - extract(*CURLCAKES, 2, until="check").cpu_s
-    pass_s = ours.cpu_s - start_up_s - check_s
+    pass_s = ours.cpu_s - start_up_s
     peer = measure(["samtools", "mpileup", "-B", "-Q0", "-d0", "-f", workload.fasta, workload.bam], repeats=2)
     report_rate("extraction from real reads", workload, pass_s)
     report("  peak memory", ours.peak_mb, "MB", at_most=1000)
     report_rate("  samtools mpileup", workload, peer.cpu_s)
     report("  against samtools mpileup", peer.cpu_s / pass_s, "×", at_least=1.5)
-    report("  the same with the file's check and index", peer.cpu_s / (pass_s + check_s), "×")
     default_job("real reads on copied contigs", workload, with_peer=True)
     workload = lay_tiles(folder / "curlcakes", [tile._replace(copies=1055)])
     peak_mb = extract(workload.bam, workload.fasta).peak_mb

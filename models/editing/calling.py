@@ -12,10 +12,11 @@ from models.editing.method import Estimates, SiteModel
 from models.editing.motif import add_motif
 from models.editing.pools import Pool, list_pools
 from models.editing.read_rows import write_read_rows
-from models.editing.stages import EditingJob, has_model, load_counts, load_model, notes_path
+from models.editing.stages import EditingJob, has_model, load_counts, load_model, notes_path, plan_sites
 from models.formats.bases import T
 from models.formats.inputs import open_inputs
 from models.formats.reference import Reference
+from models.pileup.partial import Partials
 from models.pileup.sites import FLANK, SiteCounts, find_keys
 from models.pileup.store import counts_at, place_columns
 from models.sites.annotate import annotate
@@ -43,12 +44,17 @@ class _Calls:
         return self.sites.key[self.rows["called"].to_numpy()]
 
 
-def plan_calls(job: EditingJob) -> list[int]:
-    return list(range(len(job.shard_folders("count"))))
+def plan_calls(job: EditingJob) -> list[list[int]]:
+    """The number of each shard of the counts, and its range of keys."""
+    return [[number, *keys] for number, keys in enumerate(plan_sites(job))]
 
 
-def call(job: EditingJob, shard: int) -> None:
-    inputs, folder = open_inputs(job, need_qualities=True), job.shard_folders("count")[shard]
+def call(job: EditingJob, shard: list[int]) -> None:
+    inputs, folder, partials = (
+        open_inputs(job),
+        job.shard_folders("count")[shard[0]],
+        Partials(job, shard[1:]),
+    )
     pools = [pool for pool in list_pools(job) if not pool.is_control]
     calls = [_call_sample(job, folder, pool, inputs.reference) for pool in pools]
     called_anywhere = np.unique(np.concatenate([each.called_keys for each in calls]))
@@ -77,7 +83,7 @@ def call(job: EditingJob, shard: int) -> None:
         if len(sites := each.sites.select(chosen)):
             control = _control_counts(folder, each.pool, sites)
             probabilities = load_model(job, each.pool).read_probabilities(sites, control)
-            notes = notes_path(folder, each.pool)
+            notes = [notes_path(step, each.pool) for step in partials.folders(str(each.pool.number))]
             write_read_rows(job, inputs.reference, each.pool.name, notes, sites, probabilities)
     if kept:
         pl.concat(kept).write_parquet(job.folder / CALLED_ROWS_FILE)

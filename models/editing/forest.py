@@ -13,7 +13,7 @@ from models.editing.vectors import VECTOR_LENGTH, u_call_vectors
 from models.errors import InputError
 from models.formats.bases import C, T
 from models.pileup.columns import CALLS
-from models.pileup.counts import count_bases
+from models.pileup.counts import count_batches, sum_sites
 from models.pileup.sites import FLANK, SiteCounts, find_keys
 from models.pileup.stream import Batch
 from models.stats.mixture import estimate_binned
@@ -114,7 +114,7 @@ def _false_calls(survey: Survey) -> np.ndarray:
         vectors.append(found)
         qualities += np.bincount(batch.columns.qualities, minlength=len(qualities))
     median_quality = np.searchsorted(qualities.cumsum(), qualities.sum() / 2)
-    sites, calls = count_bases(survey.pileup([C])), np.concatenate(vectors)
+    sites, calls = sum_sites(count_batches(survey.pileup([C]))), np.concatenate(vectors)
     site = find_keys(sites.key, np.concatenate(keys))
     sure_calls = np.bincount(site[calls[:, FLANK] > median_quality], minlength=len(sites))
     suspect = (sure_calls >= 2) | plainly_edited(sites.counts[:, T], sites.depth)

@@ -18,8 +18,8 @@ from models.analysis import (
     Table,
 )
 from models.editing.cnn_declarations import CNN_ROLES, CNN_STAGES
-from models.editing.workflow_declarations import WORKFLOW_FILES, WORKFLOW_ROLES, WORKFLOW_STAGES
-from models.formats.roles import ALIGNMENTS_OR_RUN, REFERENCE, STAGES_BY_POSITION
+from models.editing.workflow_declarations import MOTIF_STAGE, WORKFLOW_FILES, WORKFLOW_ROLES, WORKFLOW_STAGES
+from models.formats.roles import ALIGNMENTS_OR_RUN, REFERENCE, STAGES_BEFORE_PASS, pass_stages
 from models.signal.declaration import SignalParameters
 from models.sites.declarations import ANNOTATION, ANNOTATION_COLUMNS, EXCLUDE, SITE_STAGES
 
@@ -137,13 +137,15 @@ EDITING = Kind(
     tables=(SITES, READS, DIFFERENCES),
     files=WORKFLOW_FILES,
     stages=(
-        *STAGES_BY_POSITION,
+        *STAGES_BEFORE_PASS,
         *SITE_STAGES,
         *WORKFLOW_STAGES,
         *CNN_STAGES,
         Stage("learn", "models.editing.stages:learn", "models.editing.stages:plan_learning"),
-        Stage("count", "models.editing.stages:count", "models.editing.stages:plan_regions"),
+        *pass_stages("models.editing.stages:count_reads"),
+        Stage("count", "models.editing.stages:sum_counts", "models.editing.stages:plan_sites"),
         Stage("calibrate", "models.editing.stages:calibrate", "models.editing.stages:plan_pools"),
+        MOTIF_STAGE,
         Stage("call", "models.editing.calling:call", "models.editing.calling:plan_calls"),
         Stage("report", "models.editing.report:report"),
     ),

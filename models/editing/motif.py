@@ -1,7 +1,7 @@
 """How much the sequence around a site resembles an editing enzyme's motif.
 
 The paper reads twice the log ratio as χ², though its two hypotheses are not nested. The empirical p ranks the
-ratio among the Cs that the job's own reads cover.
+ratio among the Cs that the job's own reads cover well.
 """
 
 from collections.abc import Sequence
@@ -12,16 +12,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from models.analysis import Parameters
+from models.editing.pools import list_pools
+from models.editing.stages import EditingJob, load_counts
 from models.editing.workflow_declarations import MOTIF
 from models.errors import InputError
-from models.formats.alignments import fate, read_records
 from models.formats.bases import C
 from models.formats.detect import TABLES, InputFile
-from models.formats.inputs import Inputs, open_inputs
+from models.formats.inputs import open_inputs
 from models.formats.reference import Reference
 from models.formats.shards import Positions
 from models.formats.tables import read_table
 from models.job import Job
+from models.pileup.sites import key_contig, key_position, key_reverse
 from models.sites.known import read_known_sites, reference_windows
 from models.sites.placing import site_places
 
@@ -34,7 +36,6 @@ _MIN_FREQUENCY = 1e-4
 _MAX_MATRIX_BYTES = 1 << 20
 _MIN_KNOWN_SITES = 10
 _PRIOR_SITES = 8  # a learned matrix starts from this many sites' worth of background
-_BACKGROUND_READS = 2000
 _NULL_SITES = 50_000
 _MIN_REAL_NULL_SITES = 1000
 _SITES_PER_BATCH = 200_000
@@ -78,16 +79,17 @@ def add_motif(job: Job[Parameters], reference: Reference, sites: pl.DataFrame) -
         return Motif(**arrays).score(reference, sites)
 
 
-def prepare_motif(job: Job[Parameters], _: int) -> None:
-    inputs, files = open_inputs(job), job.files(MOTIF.name)
-    reference, rng = inputs.reference, np.random.default_rng(job.params.seed)
-    matrices = [matrix for file in files if (matrix := _read_matrix(file)) is not None]
-    if matrices and (len(matrices) != len(files) or len(files) > 2 or len({*map(len, matrices)}) > 1):
-        raise InputError("Give 'motif' as one or two matrices of the same width, or as lists of sites.")
+def check_motif(job: EditingJob, _: int) -> None:
+    """Before the long pass, which the background waits for."""
+    _read_motif(job.files(MOTIF.name), open_inputs(job).reference)
+
+
+def prepare_motif(job: EditingJob, _: int) -> None:
+    reference, rng = open_inputs(job).reference, np.random.default_rng(job.params.seed)
+    matrices, known = _read_motif(job.files(MOTIF.name), reference)
     flank = len(matrices[0]) // 2 if matrices else _FLANK
-    known = None if matrices else _edited_sites(files, reference)
     known_places = np.empty(0, np.int64) if known is None else known["place"].to_numpy()
-    places, reverse = _covered_cs(inputs, rng)
+    places, reverse = _counted_cs(job, reference, rng)
     unknown = ~np.isin(places, known_places)
     background_windows = reference_windows(reference, places[unknown], reverse[unknown], flank)
 
@@ -114,6 +116,14 @@ def prepare_motif(job: Job[Parameters], _: int) -> None:
     np.savez(job.folder / _MOTIF_FILE, **vars(motif))
     summary = {"learned_from_sites": len(known_places), "background_sites": len(background_windows)}
     job.write_summary({"motif": {**summary, "background": "covered" if is_real else "simulated"}})
+
+
+def _read_motif(files: Sequence[InputFile], reference: Reference) -> tuple[list[Matrix], pl.DataFrame | None]:
+    """Matrices, or else known sites."""
+    matrices = [matrix for file in files if (matrix := _read_matrix(file)) is not None]
+    if matrices and (len(matrices) != len(files) or len(files) > 2 or len({*map(len, matrices)}) > 1):
+        raise InputError("Give 'motif' as one or two matrices of the same width, or as lists of sites.")
+    return matrices, None if matrices else _edited_sites(files, reference)
 
 
 def _read_matrix(file: InputFile) -> Matrix | None:
@@ -146,24 +156,17 @@ def _edited_sites(files: Sequence[InputFile], reference: Reference) -> pl.DataFr
     return sites
 
 
-def _covered_cs(inputs: Inputs, rng: np.random.Generator) -> tuple[Positions, NDArray[np.bool_]]:
-    """Places and strands of Cs in the exons of reads, which are drawn by place so that no gene dominates."""
-    reference, keys = inputs.reference, [np.empty(0, np.int64)]
-    for bam in inputs.files:
-        runs, starts, _ = bam.placed_runs
-        runs, starts = runs[bam.index.bases[runs] > 0], starts[bam.index.bases[runs] > 0]
-        distinct = np.unique(starts // 200, return_index=True)[1]
-        with bam.open() as stream:
-            for run in np.sort(rng.permutation(runs[distinct])[: 1 + _BACKGROUND_READS // len(inputs.files)]):
-                stream.seek(int(bam.index.offsets[run]))
-                read = next(record for record in read_records(stream, bam.name) if fate(record) == "primary")
-                contig, start = bam.contig_of[read.reference_id], read.reference_start
-                aligned = np.array(read.get_reference_positions(), np.int64)
-                bases = reference.codes(reference.names[contig], start, read.reference_end)[aligned - start]
-                cs = aligned[bases == C + read.is_reverse]
-                keys.append(2 * (reference.origins[contig] + cs) + read.is_reverse)
-    chosen = rng.permutation(np.unique(np.concatenate(keys)))[:_NULL_SITES]
-    return chosen // 2, chosen % 2 == 1
+def _counted_cs(
+    job: EditingJob, reference: Reference, rng: np.random.Generator
+) -> tuple[Positions, NDArray[np.bool_]]:
+    """Places and strands of a draw from the sites of all samples, each site as likely as any other."""
+    keys, draws = np.empty(0, np.int64), np.empty(0)
+    for folder in job.shard_folders("count"):
+        found = np.unique(np.concatenate([load_counts(folder, pool).key for pool in list_pools(job)]))
+        keys, draws = np.append(keys, found), np.append(draws, rng.random(len(found)))
+        kept = np.argsort(draws)[:_NULL_SITES]
+        keys, draws = keys[kept], draws[kept]
+    return reference.origins[key_contig(keys)] + key_position(keys), key_reverse(keys)
 
 
 def _count(windows: NDArray[np.uint8]) -> NDArray[np.float64]:

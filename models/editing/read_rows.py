@@ -4,7 +4,9 @@ Which sites are called is known only after the pass. So the pass leaves a note o
 the rows come from those notes without reading the alignments again.
 """
 
-from collections.abc import Iterator
+import os
+import struct
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -23,6 +25,7 @@ from models.pileup.stream import Batch
 
 _BASES = pl.Series(["A", "C", "G", "U", "N", "deletion"])
 _ROWS_PER_WRITE = 200_000
+_HEADER = struct.Struct("<3q")  # of a batch's notes: their size, and their first and last key
 _CALL_BITS, _USUAL_CODE = 3, C
 
 
@@ -53,6 +56,8 @@ class _Notes(NamedTuple):
 
 
 def note_reads(stream: BinaryIO, batch: Batch, classes: np.ndarray) -> None:
+    if not len(batch.keys):
+        return
     columns = batch.columns
     codes = np.empty(len(classes), np.min_scalar_type(int(classes.max(initial=0)) << _CALL_BITS))
     run_visits, odd_visits = _condense(columns.visit_site, columns.visit_column, columns.call, classes, codes)
@@ -66,7 +71,7 @@ def note_reads(stream: BinaryIO, batch: Batch, classes: np.ndarray) -> None:
         codes[: len(odd_visits)],
     )
     packed = save(notes._asdict())
-    stream.writelines([len(packed).to_bytes(8), packed])
+    stream.writelines([_HEADER.pack(len(packed), batch.keys[0], batch.keys[-1]), packed])
 
 
 @kernel()
@@ -90,13 +95,13 @@ def write_read_rows(
     job: Job[Any],
     reference: Reference,
     sample: str,
-    notes_path: Path,
+    notes_paths: Sequence[Path],
     sites: SiteCounts,
     probabilities: np.ndarray,
 ) -> None:
     """`probabilities[site, class]` is the probability of U in a read of that class."""
     places, rounded = place_columns(sites, reference), probabilities.round(6)
-    for site, names, reads, codes in _visits_in_chunks(notes_path, sites):
+    for site, names, reads, codes in _visits_in_chunks(notes_paths, sites):
         classes, calls = np.divmod(codes, 1 << _CALL_BITS)
         rows = places[site].with_columns(
             sample=pl.lit(sample),
@@ -107,10 +112,10 @@ def write_read_rows(
         job.write_rows("reads", rows)
 
 
-def _visits_in_chunks(notes_path: Path, sites: SiteCounts) -> Iterator[tuple[np.ndarray, ...]]:
+def _visits_in_chunks(notes_paths: Sequence[Path], sites: SiteCounts) -> Iterator[tuple[np.ndarray, ...]]:
     """The visits' sites, some reads' packed names, the visits' reads among those, and their codes."""
     pending, read_count, row_count = [], 0, 0
-    for notes in _read_notes(notes_path):
+    for notes in _read_notes(notes_paths, sites.key):
         site_of = find_keys(sites.key, notes.keys)
         if not len(wanted := np.flatnonzero(site_of >= 0)):
             continue
@@ -125,7 +130,13 @@ def _visits_in_chunks(notes_path: Path, sites: SiteCounts) -> Iterator[tuple[np.
         yield tuple(map(np.concatenate, zip(*pending, strict=True)))
 
 
-def _read_notes(path: Path) -> Iterator[_Notes]:
-    with path.open("rb") as stream:
-        while size := int.from_bytes(stream.read(8)):
-            yield _Notes(**load(stream.read(size)))
+def _read_notes(paths: Sequence[Path], keys: np.ndarray) -> Iterator[_Notes]:
+    """Of the batches that may reach one of these sorted keys."""
+    for path in paths:
+        with path.open("rb") as stream:
+            while header := stream.read(_HEADER.size):
+                size, first, last = _HEADER.unpack(header)
+                if keys.searchsorted(first) < keys.searchsorted(last, "right"):
+                    yield _Notes(**load(stream.read(size)))
+                else:
+                    stream.seek(size, os.SEEK_CUR)

@@ -10,13 +10,14 @@ import polars as pl
 from models.editing.calling import CALLED_ROWS_FILE, CALLS_FILE
 from models.editing.export import write_site_files
 from models.editing.pools import Pool, list_pools
-from models.editing.stages import EditingJob, has_model, load_model, read_tally
+from models.editing.stages import EditingJob, has_model, load_model
 from models.editing.truth import evaluate
 from models.errors import InputError
 from models.formats.bases import N
 from models.formats.inputs import open_inputs
 from models.parts import scan_parts
 from models.pileup.columns import DELETION
+from models.pileup.partial import total_tallies
 from models.sites.declarations import ANNOTATION_COLUMNS
 from models.sites.exclude import exclusion_summary
 from models.stats.conditions import check_baseline
@@ -26,7 +27,11 @@ _FEW_SITES = 100
 
 def report(job: EditingJob) -> None:
     reference, pools = open_inputs(job, need_qualities=True).reference, list_pools(job)
-    samples = {pool.name: _describe_sample(job, pool) for pool in pools if not pool.is_control}
+    tallies = total_tallies(job)
+    reads = {pool.name: _describe_reads(job, pool, tallies[str(pool.number)]) for pool in pools}
+    samples = {
+        pool.name: _describe_sample(job, pool, reads[pool.name]) for pool in pools if not pool.is_control
+    }
     paths = [folder / CALLED_ROWS_FILE for folder in job.shard_folders("call")]
     called = pl.concat(pl.read_parquet(path, glob=False) for path in paths if path.exists())
     write_site_files(job, reference, called)
@@ -35,7 +40,7 @@ def report(job: EditingJob) -> None:
         "method": job.params.method,
         "called_sites": called.select("chrom", "position").n_unique(),
         "samples": samples,
-        "controls": {pool.name: _describe_reads(job, pool) for pool in pools if pool.is_control},
+        "controls": {pool.name: reads[pool.name] for pool in pools if pool.is_control},
         "differences": _write_differences(job, called),
         "exclude": exclusion_summary(job),
         "truth": evaluate(job, reference, parts),
@@ -43,15 +48,11 @@ def report(job: EditingJob) -> None:
     job.write_summary({key: value for key, value in summary.items() if value not in (None, [], {})})
 
 
-def _describe_reads(job: EditingJob, pool: Pool) -> dict[str, Any]:
-    tallies = [read_tally(folder, pool) for folder in job.shard_folders("count")]
-    reads: Counter[str] = Counter()
-    for tally in tallies:
-        reads.update(tally["reads"])
-    pairs = np.sum([tally["substitutions"] for tally in tallies], axis=0)[:N]
+def _describe_reads(job: EditingJob, pool: Pool, tally: dict[str, Any]) -> dict[str, Any]:
+    pairs = np.array(tally.pop("substitutions"))[:N]
     calls = pairs[:, :N].sum(axis=1).clip(1)
     return {
-        "reads": dict(reads),
+        "reads": tally,
         "mismatch_rate": 1 - pairs.trace() / calls.sum(),
         "deletion_rate": pairs[:, DELETION].sum() / max(pairs.sum(), 1),
         "substitution_spectrum": {
@@ -64,7 +65,7 @@ def _describe_reads(job: EditingJob, pool: Pool) -> dict[str, Any]:
     }
 
 
-def _describe_sample(job: EditingJob, pool: Pool) -> dict[str, Any]:
+def _describe_sample(job: EditingJob, pool: Pool, reads: dict[str, Any]) -> dict[str, Any]:
     sites: Counter[str] = Counter()
     for folder in job.shard_folders("call"):
         sites.update(json.loads((folder / CALLS_FILE).read_text())[pool.name])
@@ -72,7 +73,6 @@ def _describe_sample(job: EditingJob, pool: Pool) -> dict[str, Any]:
         raise InputError(
             f"No reference C has {job.params.min_depth} reads of {pool.name} on one strand; lower min_depth."
         )
-    reads = _describe_reads(job, pool)
     warnings = []
     if sites["sites"] < _FEW_SITES:
         warnings.append(f"Only {sites['sites']} sites are covered, so the errors are learned from few.")

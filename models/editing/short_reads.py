@@ -60,12 +60,14 @@ def build_truth(job: Job[Parameters], shard: RegionShard) -> None:
 def _count_cs(inputs: Inputs, role: str, shard: RegionShard) -> pl.DataFrame:
     """For each deep C of either strand: its reads with C, with U, and with any base."""
     from models.pileup.columns import A, C, G, T  # numba, which a job without short reads plans without
-    from models.pileup.counts import count_bases
+    from models.pileup.counts import count_batches, sum_sites
     from models.pileup.sites import FLANK
-    from models.pileup.stream import Pileup
+    from models.pileup.stream import Pileup, records_near
 
-    reads = Pileup(inputs.bams(role), inputs.reference, inputs.regions(shard), (C, G), _MIN_MAPPING_QUALITY)
-    sites = count_bases(reads, min_base_quality=_MIN_BASE_QUALITY)
+    regions = inputs.regions(shard)
+    records = records_near(inputs.bams(role), regions)
+    reads = Pileup(records, inputs.reference, (C, G), _MIN_MAPPING_QUALITY, regions=regions)
+    sites = sum_sites(count_batches(reads, _MIN_BASE_QUALITY))
     read_has_c = sites.context[:, FLANK] == C
     rows = {
         "place": inputs.reference.origins[sites.contig] + sites.position,

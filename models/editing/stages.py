@@ -1,6 +1,5 @@
 """The stages that gather evidence: learn to score reads, count them at every site, and model the sites."""
 
-import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,20 +14,21 @@ from models.editing.saved import load, save
 from models.editing.survey import Survey
 from models.errors import InputError
 from models.formats.bases import C
-from models.formats.inputs import RegionShard, open_inputs
+from models.formats.inputs import ReadShard, open_inputs
+from models.formats.one_pass import Pass
 from models.job import Job
 from models.pileup.columns import CALLS
-from models.pileup.counts import count_bases, count_substitutions
+from models.pileup.counts import count_batches, count_substitutions
+from models.pileup.partial import KeyRange, Partials, PartialWriter, plan_sums
 from models.pileup.sites import SiteCounts
-from models.pileup.store import counts_at, load_sites, save_sites
+from models.pileup.store import counts_at, load_sites, save_sites, stored_site_count
 from models.pileup.stream import Batch, Pileup
 
 EditingJob = Job[EditingParameters]
 
 # Sites this deep teach the model even where `min_depth` keeps them out of the table.
 _TEACHING_DEPTH = 10
-_BASES_PER_SHARD = 100_000_000
-_SPAN_PER_SHARD = 4_000_000
+_SITES_PER_SHARD = 500_000
 _MAX_FITTED_SITES = 200_000
 _SCORER_FILE, _MODEL_FILE = "scorer.npz", "model.npz"
 
@@ -42,10 +42,8 @@ def plan_learning(job: EditingJob) -> list[int]:
     return [] if job.params.method == "cnn" else plan_pools(job)
 
 
-def plan_regions(job: EditingJob) -> list[RegionShard]:
-    # A shard's memory follows its sites, and a lower depth limit lets more of them through.
-    bases = _BASES_PER_SHARD * (1 + _kept_depth(job)) // (1 + _TEACHING_DEPTH)
-    return open_inputs(job, need_qualities=True).region_shards(bases, _SPAN_PER_SHARD)
+def plan_sites(job: EditingJob) -> list[KeyRange]:
+    return plan_sums(job, _SITES_PER_SHARD)
 
 
 def learn(job: EditingJob, number: int) -> None:
@@ -68,12 +66,28 @@ def learn(job: EditingJob, number: int) -> None:
             raise
 
 
-def count(job: EditingJob, shard: RegionShard) -> None:
-    inputs = open_inputs(job, need_qualities=True)
-    regions = inputs.regions(shard)
+def count_reads(job: EditingJob, shard: ReadShard) -> None:
+    inputs = open_inputs(job)
+    reads, kept = Pass(inputs, shard), PartialWriter(job.folder)
     for pool in list_pools(job):
-        bams, quality = pool.bams(inputs), job.params.min_mapping_quality
-        _count_pool(job, pool, Pileup(bams, inputs.reference, regions, [C], quality, need_qualities=True))
+        names = [sample.name for sample in pool.samples]
+        if any(map(reads.holds, names)):
+            pileup = Pileup(
+                reads.records(names),
+                inputs.reference,
+                [C],
+                job.params.min_mapping_quality,
+                need_qualities=True,
+            )
+            _count_pool(job, pool, pileup, kept)
+    reads.save_totals(job.folder)
+    kept.close()
+
+
+def sum_counts(job: EditingJob, keys: KeyRange) -> None:
+    partials = Partials(job, keys)
+    for pool in list_pools(job):
+        save_sites(_counts_path(job.folder, pool), partials.total(str(pool.number), _kept_depth(job)))
 
 
 def calibrate(job: EditingJob, number: int) -> None:
@@ -87,7 +101,7 @@ def calibrate(job: EditingJob, number: int) -> None:
 
 def _calibrate(job: EditingJob, pool: Pool) -> None:
     folders = job.shard_folders("count")
-    total = sum(read_tally(folder, pool)["sites"] for folder in folders)
+    total = sum(stored_site_count(_counts_path(folder, pool)) for folder in folders)
     if not total:
         raise InputError(
             f"No reference C has {_kept_depth(job)} reads of {pool.name} on one strand; give more reads, or "
@@ -134,19 +148,18 @@ def load_model(job: EditingJob, pool: Pool) -> SiteModel:
 
 
 def load_counts(folder: Path, pool: Pool) -> SiteCounts:
-    return load_sites([folder / f"{pool.number}.npz"])
+    return load_sites(_counts_path(folder, pool))
 
 
-def read_tally(folder: Path, pool: Pool) -> dict:
-    tally: dict = json.loads((folder / f"{pool.number}.json").read_text())
-    return tally
+def _counts_path(folder: Path, pool: Pool) -> Path:
+    return folder / f"{pool.number}.sites"
 
 
 def _kept_depth(job: EditingJob) -> int:
     return min(job.params.min_depth, _TEACHING_DEPTH)
 
 
-def _count_pool(job: EditingJob, pool: Pool, pileup: Pileup) -> None:
+def _count_pool(job: EditingJob, pool: Pool, pileup: Pileup, kept: PartialWriter) -> None:
     scorer, substitutions = load_scorer(job, pool), np.zeros((CALLS, CALLS), np.int64)
 
     with notes_path(job.folder, pool).open("wb") as notes:
@@ -157,7 +170,6 @@ def _count_pool(job: EditingJob, pool: Pool, pileup: Pileup) -> None:
             if job.params.reads != "none" and not pool.is_control:
                 note_reads(notes, batch, classes)
 
-        sites = count_bases(pileup, _kept_depth(job), 0, scorer.extra_columns, add_evidence)
-    save_sites(job.folder / f"{pool.number}.npz", sites)
-    tally = {"sites": len(sites), "reads": pileup.tally, "substitutions": substitutions.tolist()}
-    (job.folder / f"{pool.number}.json").write_text(json.dumps(tally))
+        for sites in count_batches(pileup, 0, scorer.extra_columns, add_evidence):
+            kept.add(str(pool.number), sites)
+    kept.tallies[str(pool.number)] = {**pileup.tally, "substitutions": substitutions.tolist()}

@@ -1,13 +1,14 @@
 """A bounded part of a sample's reads, to learn from. The input alone decides which."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from models.formats.inputs import PreparedBam, Region
+from models.formats.inputs import PreparedBam
+from models.formats.records import Records
 from models.formats.reference import Reference
-from models.pileup.stream import Pileup
+from models.pileup.stream import Pileup, primary_records
 
 SURVEY_BASES = 4_000_000
 # Reads are taken in stretches, so that they pile up even where a transcriptome is thinly covered.
@@ -27,22 +28,19 @@ class Survey:
         return "give more reads" + (", or lower min_mapping_quality" if self.min_mapping_quality else "")
 
     def pileup(self, bases: Sequence[int]) -> Pileup:
-        step = -(-sum(bam.aligned_bases for bam in self.bams) // SURVEY_BASES)
-        ranges, contigs, passed = [], set(), 0
+        return Pileup(self._records(), self.reference, bases, self.min_mapping_quality, need_qualities=True)
+
+    def _records(self) -> Iterator[Records]:
+        total, passed = sum(bam.aligned_bases for bam in self.bams), 0
         for bam in self.bams:
             index, runs = bam.index, bam.placed_runs[0]
-            before = passed + np.cumsum(index.bases[runs]) - index.bases[runs]
-            runs = runs[before // _STRETCH_BASES % step == 0]
-            passed += bam.aligned_bases
-            ranges.append(
-                list(zip(index.offsets[runs].tolist(), index.offsets[runs + 1].tolist(), strict=True))
-            )
-            contigs.update(bam.contig_of[index.tids[runs]].tolist())
-        names, lengths = self.reference.names, self.reference.lengths
-        regions = [Region(names[contig], 0, int(lengths[contig])) for contig in sorted(contigs)]
-        return Pileup(
-            self.bams, self.reference, regions, bases, self.min_mapping_quality, True, offset_ranges=ranges
-        )
+            bases = index.bases[runs]
+            # A large file's index is itself a sample of it.
+            step = -(-total * int(bases.sum()) // (bam.aligned_bases * SURVEY_BASES))
+            runs = runs[(passed + np.cumsum(bases) - bases) // _STRETCH_BASES % step == 0]
+            passed += int(bases.sum())
+            starts, ends = index.offsets[runs].tolist(), index.offsets[runs + 1].tolist()
+            yield from primary_records(bam, list(zip(starts, ends, strict=True)))
 
 
 def evenly(count: int, at_most: int) -> np.ndarray:

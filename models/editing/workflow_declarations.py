@@ -39,11 +39,13 @@ WORKFLOW_ROLES = (MOTIF, TRUTH, TRUTH_WILD_TYPE, TRUTH_KNOCK_OUT)
 
 # They follow the stages of `models.formats.roles`, and have no shard when their role is absent.
 WORKFLOW_STAGES = (
-    Stage("motif", "models.editing.motif:prepare_motif", f"{__name__}:plan_motif"),
+    Stage("motif-files", "models.editing.motif:check_motif", f"{__name__}:plan_motif"),
     Stage("truth-list", "models.editing.truth:read_truth", f"{__name__}:plan_truth_list"),
     Stage("short-reads", "models.editing.short_reads:prepare_short_reads", f"{__name__}:plan_short_reads"),
     Stage("truth", "models.editing.short_reads:build_truth", "models.editing.short_reads:plan_truth"),
 )
+
+MOTIF_STAGE = Stage("motif", "models.editing.motif:prepare_motif", f"{__name__}:plan_motif")
 
 WORKFLOW_FILES = (
     OutputFile("sites.vcf", "The sites that are called in any sample, with each sample's level."),

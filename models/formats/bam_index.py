@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from models.formats.alignments import FATES
+
 
 @dataclass(frozen=True)
 class BamIndex:
@@ -27,6 +29,12 @@ class BamIndex:
     ends: NDArray[np.int64]
     bases: NDArray[np.int64]
     fates: NDArray[np.int64]
+
+    @classmethod
+    def gap(cls, first: int, last: int, bases: int) -> "BamIndex":
+        """A stretch of the file that was not read, as one run without a place or a tally."""
+        values = [first, last], [-1], [0], [0], [0], [bases], [0] * len(FATES)
+        return cls(*(np.array(each, np.int64) for each in values))
 
     @classmethod
     def join(cls, parts: Sequence["BamIndex"]) -> "BamIndex":

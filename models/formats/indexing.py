@@ -5,14 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from models.formats.alignments import FATES, FLAG_FATES, SKIPPED_FLAGS, SUPPLEMENTARY, open_alignments
+from models.formats.alignments import open_alignments
 from models.formats.bam_index import BamIndex
-from models.formats.detect import damaged
-from models.formats.extents import measure_extents
+from models.formats.census import take_census
 from models.formats.records import Records, find_border, read_records
 
 _RECORDS_PER_RUN = 32
 _BATCH_BYTES = 1 << 23
+_MIN_PROBES, _MAX_BYTES_PER_PROBE, _PROBE_BYTES = 80, 8 << 20, 1 << 18
+_MIN_SAMPLED_BYTES, _MIN_SAMPLED_BASES = 20 << 20, 2_000_000
 
 Piece = tuple[int, int]  # two virtual offsets
 
@@ -41,27 +42,41 @@ def index_piece(path: Path, name: str, piece: Piece, need_order: bool) -> BamInd
     return BamIndex.join(parts)
 
 
+def sample_index(path: Path, name: str) -> BamIndex | None:
+    """An index of a few blocks from all through a large BAM. Each gap is one run, with estimated bases.
+
+    None where that will not do: the file is small, out of order, nearly unaligned or hard to enter.
+    """
+    if (size := path.stat().st_size) < _MIN_SAMPLED_BYTES:
+        return None
+    piece_bytes = min(size // _MIN_PROBES, _MAX_BYTES_PER_PROBE)
+    if len(pieces := cut_into_pieces(path, name, piece_bytes)) < 0.9 * size / piece_bytes:
+        return None
+    with open_alignments(path, name) as bam:
+        contig_count = bam.nreferences
+    parts = []
+    for first, last in pieces:
+        records = next(read_records(path, name, [(first, last)], _PROBE_BYTES))
+        # Whole blocks only, so that their size in the file tells how many bases the gap may hold.
+        blocks = records.offsets >> 16
+        end, bases_per_byte = first, 0.0
+        if len(blocks) and (count := int(blocks.searchsorted(blocks[-1]))):
+            end = int(records.offsets[count])
+            if not (probe := _index_batch(records.select(slice(count)), name, contig_count, True, end)):
+                return None
+            parts.append(probe)
+            bases_per_byte = probe.bases.sum() / (blocks[-1] - blocks[0])
+        parts.append(BamIndex.gap(end, last, round(bases_per_byte * (last - end >> 16))))
+    index = BamIndex.join(parts)
+    return index if index.bases[index.tids >= 0].sum() >= _MIN_SAMPLED_BASES else None
+
+
 def _index_batch(
     records: Records, name: str, contig_count: int, need_order: bool, end: int
 ) -> BamIndex | None:
-    core, extents = records.core, measure_extents(records)
-    flags, tids, starts = core["flag"], core["contig"].astype(np.int64), core["start"].astype(np.int64)
-    has_place, has_bases = (tids >= 0) & (starts >= 0) & (core["operations"] > 0), core["length"] > 0
-    is_placed = has_place & has_bases & (flags & (SKIPPED_FLAGS ^ SUPPLEMENTARY) == 0)
-    if np.any((tids >= contig_count) | (tids < -1) | is_placed & (extents.query_length != core["length"])):
-        raise damaged(name)
-    reasons = [
-        *((flags & bit > 0, fate) for bit, fate in FLAG_FATES),
-        (~has_place, "unmapped"),
-        (~has_bases, "no_sequence"),
-        (~records.has_qualities, "no_qualities"),
-    ]
-    fates = np.select(
-        [met for met, _ in reasons], [FATES.index(fate) for _, fate in reasons], FATES.index("primary")
-    )
-
+    core, (is_placed, ends, bases, fates) = records.core, take_census(records, name, contig_count)
+    tids, starts = core["contig"].astype(np.int64), core["start"].astype(np.int64)
     placed = np.flatnonzero(is_placed)
-    ends = np.maximum(extents.end, starts + 1)
     low, high = (tids[placed] << 32) + starts[placed], (tids[placed] << 32) + ends[placed]
     if need_order and np.any(low[1:] < low[:-1]):
         return None
@@ -75,14 +90,12 @@ def _index_batch(
     def by_run(reduction: np.ufunc, values: np.ndarray, otherwise: int) -> np.ndarray:
         return reduction.reduceat(np.where(is_placed, values, otherwise), firsts)
 
-    # A CIGAR too long for its field is stored in a tag, and the field then calls the whole read clipped.
-    aligned = np.where(extents.columns > 0, core["length"] - extents.clipped, core["length"])
     return BamIndex(
         np.append(records.offsets[firsts], end),
         by_run(np.maximum, tids, -1),
         by_run(np.minimum, starts, np.iinfo(np.int32).max),
         by_run(np.maximum, starts, 0),
         by_run(np.maximum, ends, 0),
-        by_run(np.add, aligned * (flags & SUPPLEMENTARY == 0), 0),
-        np.bincount(fates, minlength=len(FATES)),
+        by_run(np.add, bases, 0),
+        fates,
     )

@@ -2,6 +2,7 @@
 
 A kind lists the stages of `models.formats.roles` first, plans its shards with `region_shards` or
 `read_shards`, and reads each with `fetch` or `records`. Contigs always go by the reference's names.
+After `STAGES_BEFORE_PASS`, a large file's index is a sample, and only `read_shards` reaches every record.
 """
 
 from bisect import bisect_right
@@ -22,12 +23,15 @@ from models.formats.alignments import FATES, fate, no_qualities, open_alignments
 from models.formats.bam_index import BamIndex
 from models.formats.detect import InputFile
 from models.formats.reference import Reference, open_reference
-from models.formats.roles import ALIGNMENTS_COLUMN, REFERENCE
+from models.formats.roles import ALIGNMENTS_COLUMN, PASS, REFERENCE
 from models.formats.shards import Positions, cut_by_work, merge_intervals
 from models.job import Job
 
 RegionShard = list[int]  # start and end on the reference's axis
 ReadShard = list[list[int]]  # for each piece: the file's number, and two virtual offsets
+
+
+TOTALS_FILE = "totals.npy"
 
 
 class Region(NamedTuple):
@@ -111,6 +115,7 @@ class Inputs:
     files: Sequence[PreparedBam]
     optional_reference: Reference | None
     need_qualities: bool
+    pass_folders: Sequence[Path] = ()
 
     @property
     def has_reference(self) -> bool:
@@ -136,11 +141,22 @@ class Inputs:
             by_sample.setdefault(bam.sample, []).append(bam)
         return by_sample
 
+    @cached_property
+    def totals(self) -> dict[PreparedBam, Positions]:
+        """Each file's records as in `FATES`, then its aligned bases."""
+        if not self.pass_folders:
+            return {bam: np.append(bam.index.fates, bam.aligned_bases) for bam in self.files}
+        totals = {bam: np.zeros(len(FATES) + 1, np.int64) for bam in self.files}
+        for folder in self.pass_folders:
+            for row in np.load(folder / TOTALS_FILE):
+                totals[self.files[row[0]]] += row[1:]
+        return totals
+
     def tally(self, sample: str) -> dict[str, int]:
         """The sample's records, and how many met each fate."""
         fates = Counter(dict.fromkeys(FATES, 0))
         for bam in self.bams(sample):
-            fates.update(dict(zip(FATES, bam.index.fates.tolist(), strict=True)))
+            fates.update(dict(zip(FATES, self.totals[bam][:-1].tolist(), strict=True)))
         if not self.need_qualities:
             fates["primary"] += fates["no_qualities"]
             fates["no_qualities"] = 0
@@ -233,7 +249,7 @@ def open_inputs(job: Job[Parameters], need_qualities: bool = False) -> Inputs:
         PreparedBam(file, sample, reference, *prepared_paths(folder_of[number], number))
         for number, (sample, file) in enumerate(alignment_files(job))
     ]
-    return Inputs(files, reference, need_qualities)
+    return Inputs(files, reference, need_qualities, job.shard_folders(PASS))
 
 
 def job_reference(job: Job[Parameters]) -> Reference | None:

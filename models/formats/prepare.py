@@ -24,7 +24,7 @@ from models.formats.contigs import match_contigs
 from models.formats.cram import decode_cram
 from models.formats.detect import InputFile, damaged
 from models.formats.folders import BUNDLES, list_members
-from models.formats.indexing import cut_into_pieces, index_piece
+from models.formats.indexing import cut_into_pieces, index_piece, sample_index
 from models.formats.inputs import alignment_files, job_reference, prepared_paths
 from models.formats.reference import MAX_FASTA_BYTES, Reference, build_reference
 from models.formats.roles import REFERENCE
@@ -90,17 +90,23 @@ def prepare_as_given(job: Job[Parameters], shard: list[int]) -> None:
     _prepare_files(job, shard, need_order=False)
 
 
-def _prepare_files(job: Job[Parameters], numbers: list[int], need_order: bool) -> None:
+def prepare_sampled(job: Job[Parameters], shard: list[int]) -> None:
+    _prepare_files(job, shard, need_order=True, sampled=True)
+
+
+def _prepare_files(job: Job[Parameters], numbers: list[int], need_order: bool, sampled: bool = False) -> None:
     files, reference = alignment_files(job), job_reference(job)
     for number in numbers:
         file = files[number][1]
         index_path, copy_path = prepared_paths(job.folder, number)
         if file.format not in BUNDLES:
-            prepare_file(file, reference, index_path, copy_path, need_order, _indexed_pieces(job, number))
+            prepare_file(
+                file, reference, index_path, copy_path, need_order, sampled, _indexed_pieces(job, number)
+            )
             continue
         with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
             joined = _join_members(file, Path(scratch))
-            prepare_file(joined, reference, index_path, copy_path, need_order)
+            prepare_file(joined, reference, index_path, copy_path, need_order, sampled)
             if not copy_path.exists():
                 joined.path.rename(copy_path)
 
@@ -133,14 +139,15 @@ def prepare_file(
     index_path: Path,
     copy_path: Path,
     need_order: bool,
+    sampled: bool = False,
     indexed_pieces: Sequence[BamIndex | None] = (),
 ) -> None:
     path = file.path
-    index = _whole_index(path, file.name, need_order, indexed_pieces)
+    index = _build_index(path, file.name, need_order, sampled, indexed_pieces)
     if index is None:
         path = copy_path
         _rewrite(file, reference, path, need_order)
-        index = _whole_index(path, file.name, need_order)
+        index = _build_index(path, file.name, need_order, sampled)
         assert index is not None
     if not index.bases.any():
         raise unaligned(file.name) if index.fates.any() else no_reads(file.name)
@@ -161,10 +168,12 @@ def prepare_file(
     index.save(index_path, contig_of=contig_of)
 
 
-def _whole_index(
-    path: Path, name: str, need_order: bool, pieces: Sequence[BamIndex | None] = ()
+def _build_index(
+    path: Path, name: str, need_order: bool, sampled: bool, pieces: Sequence[BamIndex | None] = ()
 ) -> BamIndex | None:
     """None if the file must be rewritten."""
+    if sampled and (index := sample_index(path, name)):
+        return index
     pieces = pieces or [index_piece(path, name, piece, need_order) for piece in cut_into_pieces(path, name)]
     if not pieces or not all(pieces):
         return None
@@ -207,7 +216,7 @@ def _samtools() -> Iterator[None]:
 
 def _spread_records(path: Path, name: str, index: BamIndex) -> Iterator[pysam.AlignedSegment]:
     """A few primary records from runs all through the file."""
-    runs = np.flatnonzero(index.bases)
+    runs = np.flatnonzero((index.tids >= 0) & (index.bases > 0))
     with open_alignments(path, name) as bam:
         for run in runs[:: 1 + len(runs) // _COMPARED_RUNS]:
             bam.seek(index.offsets[run])

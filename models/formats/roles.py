@@ -19,9 +19,19 @@ STAGES_BY_POSITION = (
     Stage("alignments", "models.formats.prepare:prepare_sorted", _PLAN_FILES),
     _RECORDS,
 )
+PASS = "pass"
+STAGES_BEFORE_PASS = (
+    REFERENCE_STAGE,
+    Stage("alignments", "models.formats.prepare:prepare_sampled", _PLAN_FILES),
+)
 STAGES_BY_READ = (
     REFERENCE_STAGE,
     Stage("index", "models.formats.prepare:index_as_given", _PLAN_PIECES),
     Stage("alignments", "models.formats.prepare:prepare_as_given", _PLAN_FILES),
     _RECORDS,
 )
+
+
+def pass_stages(run: str) -> tuple[Stage, Stage]:
+    """For a kind that reads every record once, through `models.formats.one_pass`."""
+    return Stage(PASS, run, "models.formats.one_pass:plan_pass"), _RECORDS

@@ -12,7 +12,7 @@ from models.formats.records import Records
 from models.isoforms.junctions import Junctions
 from models.isoforms.transcripts import MIN_INTRON, Chain, Intron
 from models.pileup.columns import REVERSE_FLAG
-from models.pileup.stream import merge_records
+from models.pileup.stream import records_near
 
 # An outer exon this short, beyond an untrusted intron, is a chance hit of a tail or an adapter.
 _DOUBTFUL_EXON = 40
@@ -83,7 +83,7 @@ def _starting_in(
     inputs: Inputs, bams: Sequence[PreparedBam], regions: Sequence[Region]
 ) -> Iterator[tuple[Records, np.ndarray]]:
     borders = np.column_stack(on_axis(regions, inputs.reference)).ravel()
-    for records, _ in merge_records(bams, regions):
+    for records in records_near(bams, regions):
         start = inputs.reference.origins[records.core["contig"]] + records.core["start"]
         inside = np.searchsorted(borders, start, "right") % 2 == 1
         if inside.any():

@@ -1,6 +1,5 @@
-"""The stage that counts each sample's calls by site, and what later stages read of it."""
+"""The stages that count each sample's calls by site, and what later stages read of them."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,102 +7,97 @@ from itertools import product
 from pathlib import Path
 
 from models.errors import InputError
-from models.formats.inputs import Inputs, RegionShard, open_inputs
+from models.formats.inputs import ReadShard, open_inputs
 from models.formats.modification_declarations import MODIFICATIONS, Modification
+from models.formats.one_pass import Pass
+from models.formats.reference import Reference
 from models.job import Job
 from models.modifications.kind import COUNT, ModificationParameters
 from models.modifications.occupancy import Calls
 from models.modifications.tags import BINS, CallCounter, NewModification
 from models.pileup.columns import CALLS
-from models.pileup.counts import count_bases
+from models.pileup.counts import count_batches, sum_sites
+from models.pileup.partial import KeyRange, Partials, PartialWriter, plan_sums, total_tallies
 from models.pileup.sites import FLANK, SiteCounts
 from models.pileup.store import load_sites, save_sites
 from models.pileup.stream import Pileup
 from models.samples import Sample
 from models.stats.conditions import file_stem, pooled_controls
 
-_TALLY_FILE = "tally.json"
+_SITES_PER_SHARD = 250_000
 
 
-def plan(job: Job[ModificationParameters]) -> list[RegionShard]:
-    # A site takes up to 220 bytes, and nearly every position is one.
-    return open_inputs(job).region_shards(bases_per_shard=100_000_000, span_per_shard=500_000)
-
-
-def count(job: Job[ModificationParameters], shard: RegionShard) -> None:
+def count_reads(job: Job[ModificationParameters], shard: ReadShard) -> None:
     inputs = open_inputs(job)
-    tallies = {sample.name: _count_sample(job, inputs, shard, sample) for sample in job.samples}
-    for controls, modification in product(pooled_controls(job.samples), MODIFICATIONS):
-        paths = [path for each in controls if (path := _path(job, job.folder, [each], modification)).exists()]
-        if paths:
-            save_sites(_path(job, job.folder, controls, modification), load_sites(paths))
-    (job.folder / _TALLY_FILE).write_text(json.dumps(tallies))
+    reads, kept = Pass(inputs, shard), PartialWriter(job.folder)
+    for sample in job.samples:
+        if reads.holds(sample.name):
+            _count_sample(job, inputs.reference, reads, sample, kept)
+    reads.save_totals(job.folder)
+    kept.close()
 
 
 def _count_sample(
-    job: Job[ModificationParameters], inputs: Inputs, shard: RegionShard, sample: Sample
-) -> dict[str, int]:
+    job: Job[ModificationParameters], reference: Reference, reads: Pass, sample: Sample, kept: PartialWriter
+) -> None:
     """Only the reads tell which models called them, so the count starts again when they show another."""
-    modifications: list[Modification] = []
+    names: dict[Modification, str] = {}
     while True:
-        counter, bases = (
-            CallCounter(modifications),
-            sorted({"ACGT".index(each.base) for each in modifications}),
-        )
-        pileup = Pileup(
-            inputs.bams(sample.name),
-            inputs.reference,
-            inputs.regions(shard),
-            bases,
-            job.params.min_mapping_quality,
-        )
-        least = job.params.min_depth if sample.role == "sample" else 1
+        counter, bases = CallCounter(list(names)), sorted({"ACGT".index(each.base) for each in names})
+        pileup = Pileup(reads.records([sample.name]), reference, bases, job.params.min_mapping_quality)
         try:
-            sites = count_bases(pileup, least, extra_columns=counter.extra_columns, add_extra=counter)
+            for sites in count_batches(pileup, 0, counter.extra_columns, counter):
+                for modification, name in names.items():
+                    own = sites.select(sites.context[:, FLANK] == "ACGT".index(modification.base))
+                    kept.add(name, replace(own, counts=own.counts.take(counter.columns_of(modification), 1)))
             break
         except NewModification as surprise:
-            modifications = surprise.found
-    for modification in modifications:
-        own = sites.select(sites.context[:, FLANK] == "ACGT".index(modification.base))
-        own = replace(own, counts=own.counts[:, counter.columns_of(modification)])
-        save_sites(
-            _path(job, job.folder, [sample], modification),
-            own.select(Calls(modification, own).reads >= least),
-        )
+            for name in names.values():
+                kept.forget(name)
+            names = {each: _name(job, [sample], each) for each in surprise.found}
     del pileup.tally["used"]  # the counter's fates divide those
-    return {**counter.fates, **pileup.tally, "shards_with_unknown_codes": counter.has_other_codes}
+    tally = {**counter.fates, **pileup.tally, "shards_with_unknown_codes": counter.has_other_codes}
+    kept.tallies[sample.name] = tally
 
 
-def _path(
-    job: Job[ModificationParameters], folder: Path, samples: Sequence[Sample], modification: Modification
-) -> Path:
-    return folder / f"{file_stem(samples, job.samples)}-{modification.chebi}.npz"
+def plan(job: Job[ModificationParameters]) -> list[KeyRange]:
+    return plan_sums(job, _SITES_PER_SHARD)
+
+
+def sum_counts(job: Job[ModificationParameters], keys: KeyRange) -> None:
+    partials = Partials(job, keys)
+    for sample, modification in product(job.samples, MODIFICATIONS):
+        if (name := _name(job, [sample], modification)) in partials:
+            least = job.params.min_depth if sample.role == "sample" else 1
+            sites = partials.total(name, least)
+            save_sites(job.folder / name, sites.select(Calls(modification, sites).reads >= least))
+    for controls, modification in product(pooled_controls(job.samples), MODIFICATIONS):
+        paths = [job.folder / _name(job, [each], modification) for each in controls]
+        if parts := [load_sites(path) for path in paths if path.exists()]:
+            save_sites(job.folder / _name(job, controls, modification), sum_sites(parts))
+
+
+def _name(job: Job[ModificationParameters], samples: Sequence[Sample], modification: Modification) -> str:
+    return f"{file_stem(samples, job.samples)}-{modification.chebi}"
 
 
 def load_calls(
     job: Job[ModificationParameters], folder: Path, samples: Sequence[Sample], modification: Modification
 ) -> Calls:
     """Of one sample or of its controls, in one shard."""
-    has_calls = samples and (path := _path(job, folder, samples, modification)).exists()
-    return Calls(modification, load_sites([path]) if has_calls else SiteCounts.empty(CALLS + BINS))
+    has_calls = samples and (path := folder / _name(job, samples, modification)).exists()
+    return Calls(modification, load_sites(path) if has_calls else SiteCounts.empty(CALLS + BINS))
 
 
 def modifications_of(job: Job[ModificationParameters], samples: Sequence[Sample]) -> list[Modification]:
     """Of one sample or of its controls."""
-    folders = job.shard_folders(COUNT.name)
-    return [
-        each
-        for each in MODIFICATIONS
-        if any(_path(job, folder, samples, each).exists() for folder in folders)
-    ]
+    folder = job.shard_folders(COUNT.name)[0]
+    return [each for each in MODIFICATIONS if (folder / _name(job, samples, each)).exists()]
 
 
 def checked_tallies(job: Job[ModificationParameters]) -> dict[str, Counter[str]]:
     """What became of each sample's primary reads. A sample without usable calls is refused."""
-    tallies = {sample.name: Counter[str]() for sample in job.samples}
-    for folder in job.shard_folders(COUNT.name):
-        for name, tally in json.loads((folder / _TALLY_FILE).read_text()).items():
-            tallies[name].update(tally)
+    tallies = {name: Counter(tally) for name, tally in total_tallies(job).items()}
     for sample in job.samples:
         tally = tallies[sample.name]
         unfit = tally["tags_of_another_sequence"] + tally["malformed_tags"]

@@ -17,7 +17,7 @@ from models.analysis import (
 )
 from models.formats.detect import ALIGNMENTS
 from models.formats.modification_declarations import BED_FILES, BedRModHeader
-from models.formats.roles import REFERENCE, STAGES_BY_POSITION
+from models.formats.roles import REFERENCE, STAGES_BEFORE_PASS, pass_stages
 from models.sites.declarations import ANNOTATION, ANNOTATION_COLUMNS, EXCLUDE, SITE_STAGES
 from models.stats.columns import OCCUPANCY_COLUMNS, OCCUPANCY_DIFFERENCE_COLUMNS
 
@@ -67,7 +67,7 @@ DIFFERENCES = Table(
     (CHROM, POSITION, STRAND, MODIFICATION, *OCCUPANCY_DIFFERENCE_COLUMNS),
 )
 
-COUNT = Stage("count", "models.modifications.count:count", plan="models.modifications.count:plan")
+COUNT = Stage("count", "models.modifications.count:sum_counts", plan="models.modifications.count:plan")
 BACKGROUND = Stage("background", "models.modifications.stages:learn_backgrounds")
 ESTIMATE = Stage(
     "estimate", "models.modifications.stages:estimate", plan="models.modifications.stages:plan_estimate"
@@ -95,8 +95,9 @@ MODIFICATIONS = Kind(
     tables=(OCCUPANCY, DIFFERENCES),
     files=BED_FILES,
     stages=(
-        *STAGES_BY_POSITION,
+        *STAGES_BEFORE_PASS,
         *SITE_STAGES,
+        *pass_stages("models.modifications.count:count_reads"),
         COUNT,
         BACKGROUND,
         ESTIMATE,

@@ -46,7 +46,7 @@ class NewModification(Exception):
 
 
 class CallCounter:
-    """For `count_bases`. Modifications of different bases share columns, as a site has only one base."""
+    """For `count_batches`. Modifications of different bases share columns, as a site has only one base."""
 
     def __init__(self, modifications: Sequence[Modification]) -> None:
         self.fates: Counter[str] = Counter()

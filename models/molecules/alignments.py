@@ -18,7 +18,7 @@ from models.molecules.sources import DORADO_PREFIX, read_modified_sites
 from models.molecules.spill import rebatched
 from models.pileup.columns import CALLS, REVERSE_FLAG
 from models.pileup.sites import find_keys, site_keys
-from models.pileup.stream import Batch, Pileup
+from models.pileup.stream import Batch, Pileup, records_near
 from models.sites.placing import ContigFinder
 
 _SITES_FILE = "sites.parquet"
@@ -67,9 +67,9 @@ def read_alignments(job: MoleculeJob, shard: RegionShard) -> None:
         spans.append(_spans(batch, read_ids, names))
         return _calls(batch, read_ids, listed, counter) if listed else pl.DataFrame()
 
-    batches = (
-        each for each in Pileup(bams, inputs.reference, inputs.regions(shard), bases) if len(each.owned)
-    )
+    regions = inputs.regions(shard)
+    pileup = Pileup(records_near(bams, regions), inputs.reference, bases, regions=regions)
+    batches = (each for each in pileup if len(each.owned))
     gather(job, DORADO, 0, bams[0].name, rebatched(map(calls_of, batches)))
     gather(job, SPANS, 0, bams[0].name, rebatched(spans))
     (job.folder / TAGS_FILE).write_text(json.dumps(counter.fates))

@@ -1,44 +1,44 @@
 """Sums per site over a stream of batches: the stranded base counts, and whatever a method adds to them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from models.jit import kernel
 from models.pileup.columns import CALLS, DELETION, Columns
-from models.pileup.sites import SiteCounts, find_keys
+from models.pileup.sites import SiteCounts
 from models.pileup.stream import Batch
 
 
-def count_bases(
+def count_batches(
     batches: Iterable[Batch],
-    min_depth: int = 1,
     min_base_quality: int = 0,
     extra_columns: int = 0,
     add_extra: Callable[[Batch, np.ndarray], object] | None = None,
-) -> SiteCounts:
-    """The sites with at least `min_depth` bases, sorted. Reads without qualities pass any quality cut.
+) -> Iterator[SiteCounts]:
+    """The counts of each batch. Reads without qualities pass any quality cut.
 
     `add_extra(batch, counts)` may add to the columns that follow the six calls, a row per site of the batch.
     """
-    unfinished = SiteCounts.empty(CALLS + extra_columns)
-    finished = []
+    yield SiteCounts.empty(CALLS + extra_columns)  # so that even no reads have a sum
     for batch in batches:
-        sites = SiteCounts(
-            batch.keys, batch.context, np.zeros((len(batch.keys), CALLS + extra_columns), np.int32)
-        )
-        _count_calls(batch.columns, min_base_quality, sites.counts)
+        counts = np.zeros((len(batch.keys), CALLS + extra_columns), np.int32)
+        _count_calls(batch.columns, min_base_quality, counts)
         if add_extra:
-            add_extra(batch, sites.counts)
-        index = find_keys(sites.key, unfinished.key)
-        sites.counts[index[index >= 0]] += unfinished.counts[index >= 0]
-        if np.any(index < 0):
-            sites = SiteCounts.join([unfinished.select(index < 0), sites])
-            sites = sites.select(np.argsort(sites.key, kind="stable"))
-        border = np.searchsorted(sites.key, batch.frontier)
-        done, unfinished = sites.select(slice(border)), sites.select(slice(border, None))
-        finished.append(done.select(done.depth >= min_depth))
-    return SiteCounts.join([*finished, unfinished.select(unfinished.depth >= min_depth)])
+            add_extra(batch, counts)
+        yield SiteCounts(batch.keys, batch.context, counts)
+
+
+def sum_sites(counted: Iterable[SiteCounts], min_depth: int = 1) -> SiteCounts:
+    """The sites with at least `min_depth` bases in all, sorted."""
+    parts = list(counted)
+    keys = np.concatenate([part.key for part in parts])
+    depths = np.concatenate([part.depth for part in parts])
+    rows, firsts = _number_sites(keys, np.argsort(keys, kind="stable"), depths, min_depth)
+    counts = np.zeros((len(firsts), parts[0].counts.shape[1]), np.int32)
+    for part, own in zip(parts, np.split(rows, np.cumsum([len(part) for part in parts])), strict=False):
+        _add_rows(counts, own, np.ascontiguousarray(part.counts))
+    return SiteCounts(keys[firsts], np.concatenate([part.context for part in parts]).take(firsts, 0), counts)
 
 
 def count_substitutions(batch: Batch) -> np.ndarray:
@@ -55,6 +55,33 @@ def _count_calls(columns: Columns, min_quality: int, counts: np.ndarray) -> None
         call = columns.call[column]
         if min_quality == 0 or call == DELETION or columns.qualities[columns.query[column]] >= min_quality:
             counts[np.uint32(columns.visit_site[visit]), call] += 1
+
+
+@kernel()
+def _number_sites(
+    keys: np.ndarray, order: np.ndarray, depths: np.ndarray, min_depth: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's row in the sum, or -1, and each row's first entry."""
+    rows, firsts = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
+    first = count = 0
+    while first < len(keys):
+        last, depth = first, 0
+        while last < len(keys) and keys[order[last]] == keys[order[first]]:
+            last, depth = last + 1, depth + depths[order[last]]
+        for entry in range(first, last):
+            rows[order[entry]] = count if depth >= min_depth else -1
+        firsts[count] = order[first]
+        first, count = last, count + (depth >= min_depth)
+    return rows, firsts[:count]
+
+
+@kernel()
+def _add_rows(total: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> None:
+    for entry in range(len(rows)):
+        if rows[entry] >= 0:
+            row, added = total[rows[entry]], counts[entry]
+            for column in range(len(row)):
+                row[column] += added[column]
 
 
 @kernel()

@@ -1,35 +1,39 @@
 """Counts by site between stages, and as the first columns of a table."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from safetensors import safe_open
+from safetensors.numpy import save
 
 from models.formats.reference import Reference
 from models.pileup.sites import SiteCounts, find_keys
 
 
 def save_sites(path: Path, sites: SiteCounts) -> None:
-    narrow = sites.counts.astype(np.min_scalar_type(sites.counts.max(initial=0)))
-    np.savez(path, key=sites.key, context=sites.context, counts=narrow)
+    narrow = sites.counts.astype(np.min_scalar_type(sites.counts.max(initial=0)), "C")
+    # Python writes the file, so that a full disk shows as such.
+    path.write_bytes(
+        save({"key": sites.key, "context": np.ascontiguousarray(sites.context), "counts": narrow})
+    )
 
 
-def load_sites(paths: Sequence[Path]) -> SiteCounts:
-    """The sum of one or more files."""
-    parts = []
-    for path in paths:
-        with np.load(path) as stored:
-            parts.append(SiteCounts(stored["key"], stored["context"], stored["counts"].astype(np.int32)))
-    if len(parts) == 1:
-        return parts[0]
-    joined = SiteCounts.join(parts)
-    sites = joined.select(np.unique(joined.key, return_index=True)[1])
-    total = np.zeros_like(sites.counts)
-    for part in parts:
-        total[sites.key.searchsorted(part.key)] += part.counts
-    return replace(sites, counts=total)
+def load_sites(path: Path, keys: tuple[int, int] | None = None) -> SiteCounts:
+    """`keys` is a half-open range."""
+    with safe_open(path, "numpy") as stored:
+        key = stored.get_tensor("key")
+        first, last = key.searchsorted(keys) if keys else (0, len(key))
+        if first == last:
+            return SiteCounts.empty(stored.get_slice("counts").get_shape()[1])
+        context, counts = (stored.get_slice(name)[first:last] for name in ("context", "counts"))
+    return SiteCounts(key[first:last], context, counts.astype(np.int32))
+
+
+def stored_site_count(path: Path) -> int:
+    with safe_open(path, "numpy") as stored:
+        return int(stored.get_slice("key").get_shape()[0])
 
 
 def counts_at(source: SiteCounts, sites: SiteCounts) -> SiteCounts:

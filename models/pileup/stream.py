@@ -1,8 +1,7 @@
-"""A sample's reads over some regions, as batches of columns. Memory follows the batch, whatever the depth."""
+"""Reads as batches of columns. Memory follows the batch, whatever the depth."""
 
-import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,14 +12,11 @@ from models.formats.alignments import SKIPPED_FLAGS, SUPPLEMENTARY
 from models.formats.bases import COMPLEMENT, A, C, G, N, T
 from models.formats.extents import measure_extents
 from models.formats.inputs import PreparedBam, Region
-from models.formats.records import BATCH_BYTES, Records, join_records, read_records
+from models.formats.records import Records, read_records
 from models.formats.reference import Reference
 from models.pileup.columns import PAGE_BASES, PAGE_BITS, REVERSE_FLAG, Columns, unfold
 from models.pileup.sites import FLANK, key_contig, key_reverse, site_keys
 
-OffsetRanges = Sequence[tuple[int, int]]
-
-END_OF_READS = np.iinfo(np.int64).max
 # Reading the reference across a gap of this many pages is cheaper than another call.
 _NEAR_PAGES = 64
 
@@ -28,8 +24,7 @@ _NEAR_PAGES = 64
 class Batch(NamedTuple):
     """`columns.visit_site` indexes the sorted `keys` and their `context`.
 
-    No later batch reaches a site whose key is below `frontier`. `owned` marks the reads that start in the
-    regions, which is true of each read in exactly one shard.
+    `owned` marks the reads that start in the regions, which is true of each read in exactly one shard.
     """
 
     records: Records
@@ -37,44 +32,41 @@ class Batch(NamedTuple):
     columns: Columns
     keys: np.ndarray
     context: np.ndarray
-    frontier: int
 
 
 @dataclass
 class Pileup:
-    """The sites are the positions in `regions` whose reference base, on a read's strand, is one of `bases`.
+    """The sites are the positions whose reference base, on a read's strand, is one of `bases`.
 
-    `tally` counts the records that start in the regions, as used or by why they are not.
-    `offset_ranges` narrows the reads to those parts of each file.
+    `regions`, if given, limit them. `tally` counts the records that start there, as used or by why not.
     """
 
-    bams: Sequence[PreparedBam]
+    records: Iterable[Records]
     reference: Reference
-    regions: Sequence[Region]
     bases: Sequence[int] = (A, C, G, T)
     min_mapping_quality: int = 0
     need_qualities: bool = False
-    tally: Counter[str] = field(default_factory=Counter)
-    offset_ranges: Sequence[OffsetRanges] | None = None
     with_supplementary: bool = False
+    regions: Sequence[Region] | None = None
+    tally: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
-        contigs = np.array([self.reference.index_of[region.chrom] for region in self.regions], np.int64)
-        spans = np.array([(region.start, region.end) for region in self.regions], np.int64).reshape(-1, 2)
-        self._borders = site_keys(contigs[:, None], spans).ravel()
+        self._borders = np.array([0, np.iinfo(np.int64).max])
+        if self.regions is not None:
+            contigs = np.array([self.reference.index_of[region.chrom] for region in self.regions], np.int64)
+            spans = np.array([(region.start, region.end) for region in self.regions], np.int64).reshape(-1, 2)
+            self._borders = site_keys(contigs[:, None], spans).ravel()
         self._is_site_base = np.isin(np.arange(N + 1), self.bases)
 
     def __iter__(self) -> Iterator[Batch]:
-        skipped_flags = SKIPPED_FLAGS ^ SUPPLEMENTARY * self.with_supplementary
-        for records, frontier in merge_records(self.bams, self.regions, self.offset_ranges, skipped_flags):
-            yield self._unfold(records, frontier)
+        return map(self._unfold, self.records)
 
     def _inside(self, keys: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._borders, keys, "right") % 2 == 1
 
-    def _unfold(self, records: Records, frontier: int) -> Batch:
-        if self.need_qualities:
-            records = records.select(records.has_qualities)
+    def _unfold(self, records: Records) -> Batch:
+        is_wanted = (records.core["flag"] & SUPPLEMENTARY == 0) | self.with_supplementary
+        records = records.select(is_wanted & records.has_qualities if self.need_qualities else is_wanted)
         core, extents = records.core, measure_extents(records)
         first, last = site_keys(core["contig"], core["start"]), site_keys(core["contig"], extents.end)
         owned = self._inside(first)
@@ -107,7 +99,7 @@ class Pileup:
         context = np.where(key_reverse(keys)[:, None], context[:, ::-1], context)
 
         columns = unfold(records, extents, exon_rows, row_bases, row_sites)
-        return Batch(records, owned[kept], columns, keys, context, frontier)
+        return Batch(records, owned[kept], columns, keys, context)
 
     def _page_bases(self, pages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each page's first key, and its bases with their flanks, complemented on the minus strand."""
@@ -129,42 +121,12 @@ class Pileup:
         return keys, padded
 
 
-def merge_records(
-    bams: Sequence[PreparedBam],
-    regions: Sequence[Region],
-    offset_ranges: Sequence[OffsetRanges] | None = None,
-    skipped_flags: int = SKIPPED_FLAGS,
-) -> Iterator[tuple[Records, int]]:
-    """Aligned records in and near the regions, with the key below which no later record starts.
-
-    Their `contig` counts the reference's contigs. The file that lags is always read next.
-    """
-    by_file = zip(bams, offset_ranges or [bam.offset_ranges(regions) for bam in bams], strict=True)
-    streams = [
-        _aligned_records(bam, ranges, BATCH_BYTES // len(bams), skipped_flags) for bam, ranges in by_file
-    ]
-    lagging = [(0, index) for index in range(len(streams))]
-    while lagging:
-        parts: list[Records] = []
-        size = 0
-        while lagging and size < BATCH_BYTES // 2:
-            _, index = heapq.heappop(lagging)
-            if (records := next(streams[index], None)) is not None:
-                parts.append(records)
-                size += len(records.data)
-                last = records.core[-1:]
-                heapq.heappush(lagging, (int(site_keys(last["contig"], last["start"])[0]), index))
-        if parts:
-            yield join_records(parts), lagging[0][0] if lagging else END_OF_READS
-
-
-def _aligned_records(
-    bam: PreparedBam, ranges: OffsetRanges, batch_bytes: int, skipped_flags: int
-) -> Iterator[Records]:
-    for records in read_records(bam.path, bam.name, ranges, batch_bytes):
+def primary_records(bam: PreparedBam, offset_ranges: Sequence[tuple[int, int]]) -> Iterator[Records]:
+    """Their `contig` counts the reference's contigs."""
+    for records in read_records(bam.path, bam.name, offset_ranges):
         core = records.core
         aligned = records.select(
-            (core["flag"] & skipped_flags == 0)
+            (core["flag"] & SKIPPED_FLAGS == 0)
             & (core["contig"] >= 0)
             & (core["start"] >= 0)
             & (core["length"] > 0)
@@ -173,6 +135,12 @@ def _aligned_records(
         if len(aligned.core):
             aligned.core["contig"] = bam.contig_of[aligned.core["contig"]]
             yield aligned
+
+
+def records_near(bams: Sequence[PreparedBam], regions: Sequence[Region]) -> Iterator[Records]:
+    """The primary records over the regions, and some others, file by file."""
+    for bam in bams:
+        yield from primary_records(bam, bam.offset_ranges(regions))
 
 
 def _pages_under(core: np.ndarray, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

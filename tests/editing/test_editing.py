@@ -145,7 +145,8 @@ def test_results_do_not_depend_on_shards_even_where_a_sample_has_no_reads(
     params = EDITING.parameters(method=method, reads="candidates")
     request = build_request(EDITING, inputs, params, lambda cell: InputFile.from_path(Path(cell)))
     run_locally(request, tmp_path / "whole", 1, "cpu", "tsv")
-    monkeypatch.setattr(stages, "_BASES_PER_SHARD", 120_000)
+    monkeypatch.setattr("models.formats.one_pass._BASES_PER_SHARD", 120_000)
+    monkeypatch.setattr(stages, "_SITES_PER_SHARD", 1000)
     run_locally(request, tmp_path / "pieces", 1, "cpu", "tsv")
     for name in ("sites.tsv", "reads.tsv", "sites.vcf", "summary.json"):
         whole, pieces = ((tmp_path / run / name).read_text().splitlines() for run in ("whole", "pieces"))

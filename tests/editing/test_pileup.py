@@ -1,19 +1,20 @@
 import subprocess
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.editing_inputs import prepare
+from benchmarks.editing_inputs import pile_up, prepare
 from models.editing.mixture.realign import SAYS_C, SAYS_U, UNDECIDED, realign
 from models.editing.vectors import u_call_vectors
 from models.formats.bases import C, T
+from models.formats.records import read_records
 from models.pileup import stream
 from models.pileup.columns import DELETION
-from models.pileup.counts import count_bases
+from models.pileup.counts import count_batches, sum_sites
 from models.pileup.sites import SiteCounts, key_contig, key_position, key_reverse
-from models.pileup.stream import Pileup
 from models.simulate.reads import SimulatedRead, random_sequence, simulate_read, write_bam, write_fasta
 from tests.needs import program
 
@@ -26,7 +27,7 @@ def test_vectors_equal_those_of_the_authors_extractor(data, tmp_path, name, fold
     root = data / "editing"
     inputs, regions = prepare([root / folder / f"{name}.bam"], root / "reads" / f"{fasta}.fa", tmp_path)
     found = {}
-    for batch in Pileup(inputs.files, inputs.reference, regions, [C]):
+    for batch in pile_up(inputs, regions, [C]):
         visits, vectors = u_call_vectors(batch)
         names, keys = batch.records.names(), batch.keys[batch.columns.visit_site[visits]]
         for key, read, vector in zip(keys, batch.columns.reads_of(visits), vectors.tolist(), strict=True):
@@ -54,7 +55,7 @@ def test_counts_of_real_spliced_reads_equal_samtools(data, tmp_path, min_quality
             if any(counts := [calls.count(letter) for letter in letters]):
                 expected[int(position) - 1, reverse] = counts
     inputs, regions = prepare([bam], fasta, tmp_path)
-    sites = count_bases(Pileup(inputs.files, inputs.reference, regions), min_base_quality=min_quality)
+    sites = sum_sites(count_batches(pile_up(inputs, regions), min_quality))
     assert len(expected) > 10_000
     assert expected == dict(
         zip(zip(sites.position, sites.reverse, strict=True), sites.counts[:, :4].tolist(), strict=True)
@@ -73,16 +74,16 @@ def test_counts_do_not_depend_on_files_batches_or_shards(tmp_path, monkeypatch, 
             reads.append(simulate_read(rng, str(number), contig, contigs[contig], exons, rng.random() < 0.5))
     fasta = write_fasta(tmp_path / "reference.fa", contigs)
     inputs, regions = prepare([write_bam(tmp_path / "all.bam", contigs, reads)], fasta, tmp_path)
-    whole = count_bases(Pileup(inputs.files, inputs.reference, regions), min_depth=3)
+    whole = sum_sites(count_batches(pile_up(inputs, regions)), min_depth=3)
 
     reordered = dict(reversed(contigs.items()))
     bams = [write_bam(tmp_path / f"part{i}.bam", [contigs, reordered][i % 2], reads[i::3]) for i in range(3)]
     inputs, _ = prepare(bams, fasta, tmp_path)
-    monkeypatch.setattr(stream, "BATCH_BYTES", 3000)
+    monkeypatch.setattr(stream, "read_records", partial(read_records, batch_bytes=3000))
     tally = Counter()
     shards = [inputs.regions(shard) for shard in inputs.region_shards(bases_per_shard=50_000)]
     pieces = SiteCounts.join(
-        [count_bases(Pileup(inputs.files, inputs.reference, shard, tally=tally), 3) for shard in shards]
+        [sum_sites(count_batches(pile_up(inputs, shard, tally=tally)), 3) for shard in shards]
     )
     assert len(shards) > 3 and tally["used"] == len(reads)
     for name, array in vars(whole).items():
@@ -116,7 +117,7 @@ def test_realignment_finds_the_allele_that_needs_fewer_edits(tmp_path, sequence,
     read = SimulatedRead("read", "a", 0, reverse, cigar, sequence, bytes([20] * len(sequence)))
     bam = write_bam(tmp_path / "read.bam", {"a": reference}, [read])
     inputs, regions = prepare([bam], write_fasta(tmp_path / "a.fa", {"a": reference}), tmp_path)
-    (batch,) = Pileup(inputs.files, inputs.reference, regions, [C])
+    (batch,) = pile_up(inputs, regions, [C])
     assert realign(batch.columns)[0].tolist() == [verdict]
 
 
@@ -137,7 +138,7 @@ def test_realignment_agrees_with_plain_edit_distances(tmp_path):
     reads = [simulate_read(rng, f"r{n}", "a", reference, [(0, 60)], error_rate=0.3) for n in range(20)]
     bam = write_bam(tmp_path / "reads.bam", {"a": reference}, reads)
     inputs, regions = prepare([bam], write_fasta(tmp_path / "a.fa", {"a": reference}), tmp_path)
-    (batch,) = Pileup(inputs.files, inputs.reference, regions, [C, T])
+    (batch,) = pile_up(inputs, regions, [C, T])
     columns = batch.columns
     found, expected = [], []
     for column, verdict in zip(columns.visit_column, realign(columns)[0], strict=True):

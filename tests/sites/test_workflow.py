@@ -177,7 +177,7 @@ def test_a_truth_list_is_built_from_short_reads_of_both_strands(experiment, run,
 def test_the_apobec1_matrices_give_the_paper_s_test(species, data, experiment, tmp_path):
     paths = sorted((data / "editing" / "paper").glob(f"H*.{species}.txt"))
     edited, background = (np.loadtxt(path, skiprows=1, usecols=range(1, 52)) for path in paths)
-    job = job_before("editing", "learn", tmp_path, {**experiment.inputs, "motif": paths[::-1]})
+    job = job_before("editing", "call", tmp_path, {**experiment.inputs, "motif": paths[::-1]})
     reference = open_inputs(job).reference
     sites = pl.DataFrame({"chrom": "chr1", "position": [201, 2501], "strand": ["+", "-"]})
     scored = add_motif(job, reference, sites)

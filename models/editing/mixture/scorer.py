@@ -14,7 +14,7 @@ from models.errors import InputError
 from models.formats.bases import C, T
 from models.jit import kernel
 from models.pileup.columns import CALLS, Columns
-from models.pileup.counts import count_bases
+from models.pileup.counts import count_batches, sum_sites
 from models.pileup.sites import FLANK, SiteCounts
 from models.pileup.stream import Batch
 
@@ -89,9 +89,7 @@ class MixtureScorer:
     def learn(cls, sample: Survey, control: Survey | None, seed: int) -> Self:
         true_calls, false_calls, false_weights = _training_calls(sample)
         score = ReadScore.fit(true_calls, false_calls, false_weights)
-        sites = count_bases(
-            sample.pileup([T]), extra_columns=cls.extra_columns, add_extra=partial(_add, score)
-        )
+        sites = sum_sites(count_batches(sample.pileup([T]), 0, cls.extra_columns, partial(_add, score)))
         if len(sites) < _MIN_T_SITES:
             raise InputError(
                 f"The reads of {sample.name} cover {len(sites)} reference Ts, and learning what a U looks "

@@ -18,7 +18,7 @@ from models.analysis import (
     Table,
 )
 from models.formats.detect import ALIGNMENTS
-from models.formats.roles import REFERENCE, STAGES_BY_POSITION
+from models.formats.roles import REFERENCE, STAGES_BEFORE_PASS, pass_stages
 from models.psi.kind import CITATION
 from models.sites.declarations import ANNOTATION, ANNOTATION_COLUMNS, EXCLUDE, SITE_STAGES
 
@@ -67,7 +67,7 @@ SITES = Table(
     ),
 )
 
-COUNT = Stage("count", "models.psi.detect.stages:count", plan="models.psi.detect.stages:plan_count")
+COUNT = Stage("count", "models.psi.detect.stages:sum_counts", plan="models.psi.detect.stages:plan_count")
 
 PSI_DETECT = Kind(
     name="psi-detect",
@@ -89,7 +89,13 @@ PSI_DETECT = Kind(
     ),
     parameters=DetectParameters,
     tables=(SITES,),
-    stages=(*STAGES_BY_POSITION, *SITE_STAGES, COUNT, Stage("test", "models.psi.detect.stages:test")),
+    stages=(
+        *STAGES_BEFORE_PASS,
+        *SITE_STAGES,
+        *pass_stages("models.psi.detect.stages:count_reads"),
+        COUNT,
+        Stage("test", "models.psi.detect.stages:test"),
+    ),
     check="models.psi.detect.check:check",
     example="models.simulate.psi:detect_example",
     figures="models.psi.detect.figures:FIGURES",

@@ -1,7 +1,5 @@
 """The stages of `psi-detect`: count bases by region, then learn the background and test every site."""
 
-import json
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,9 +9,11 @@ import polars as pl
 
 from models.errors import InputError
 from models.formats.bases import C, T
-from models.formats.inputs import Inputs, RegionShard, open_inputs
+from models.formats.inputs import Inputs, ReadShard, open_inputs
+from models.formats.one_pass import Pass
 from models.job import Job
-from models.pileup.counts import count_bases
+from models.pileup.counts import count_batches, sum_sites
+from models.pileup.partial import KeyRange, Partials, PartialWriter, plan_sums, total_tallies
 from models.pileup.sites import SiteCounts
 from models.pileup.store import counts_at, load_sites, place_columns, save_sites
 from models.pileup.stream import Pileup
@@ -25,48 +25,52 @@ from models.sites.exclude import excluded_by
 from models.stats.conditions import controls_of, file_stem, pooled_controls
 from models.stats.miscalls import context_codes, learn_from_parts
 
-_TALLY_FILE = "tally.json"
-_BASES_PER_SHARD, _SPAN_PER_SHARD = 200_000_000, 2_000_000
+_SITES_PER_SHARD = 250_000
+_DECIMALS = 6  # further digits would be a third of the table
 _LETTERS = "ACGUN"
 _CONTEXT_NAMES = pl.Series(
     [f"{a}{b}U{c}{d}" for a in _LETTERS for b in _LETTERS for c in _LETTERS for d in _LETTERS]
 )
 
 
-def plan_count(job: Job[DetectParameters]) -> list[RegionShard]:
-    return open_inputs(job).region_shards(_BASES_PER_SHARD, _SPAN_PER_SHARD)
-
-
-def count(job: Job[DetectParameters], shard: RegionShard) -> None:
+def count_reads(job: Job[DetectParameters], shard: ReadShard) -> None:
     inputs, params = open_inputs(job), job.params
-    tallies = {}
-    for sample in job.samples:
-        pileup = Pileup(
-            inputs.bams(sample.name),
-            inputs.reference,
-            inputs.regions(shard),
-            (T,),
-            params.min_mapping_quality,
-            with_supplementary=True,  # other bases of a read, and often another molecule
-        )
-        least = params.min_depth if sample.role == "sample" else 1
-        sites = count_bases(pileup, least, params.min_base_quality)
+    reads, kept = Pass(inputs, shard), PartialWriter(job.folder)
+    for number, sample in enumerate(job.samples):
+        if reads.holds(sample.name):
+            pileup = Pileup(
+                reads.records([sample.name]),
+                inputs.reference,
+                (T,),
+                params.min_mapping_quality,
+                with_supplementary=True,  # other bases of a read, and often another molecule
+            )
+            for sites in count_batches(pileup, params.min_base_quality):
+                kept.add(str(number), sites)
+            kept.tallies[sample.name] = pileup.tally
+    reads.save_totals(job.folder)
+    kept.close()
+
+
+def plan_count(job: Job[DetectParameters]) -> list[KeyRange]:
+    return plan_sums(job, _SITES_PER_SHARD)
+
+
+def sum_counts(job: Job[DetectParameters], keys: KeyRange) -> None:
+    partials = Partials(job, keys)
+    for number, sample in enumerate(job.samples):
+        least = job.params.min_depth if sample.role == "sample" else 1
+        sites = partials.total(str(number), least)
         save_sites(_path(job, job.folder, [sample]), sites.select(_mismatches(sites).depth >= least))
-        tallies[sample.name] = pileup.tally
     for controls in pooled_controls(job.samples):
-        summed = load_sites([_path(job, job.folder, [each]) for each in controls])
+        summed = sum_sites(_load(job, job.folder, [each]) for each in controls)
         save_sites(_path(job, job.folder, controls), summed)
-    (job.folder / _TALLY_FILE).write_text(json.dumps(tallies))
 
 
 def test(job: Job[DetectParameters]) -> None:
-    inputs = open_inputs(job)
-    tallies = {sample.name: Counter[str]() for sample in job.samples}
-    for folder in job.shard_folders(COUNT.name):
-        for name, tally in json.loads((folder / _TALLY_FILE).read_text()).items():
-            tallies[name].update(tally)
+    inputs, tallies = open_inputs(job), total_tallies(job)
     for name, tally in tallies.items():
-        if not tally["used"]:
+        if not tally.get("used"):
             raise InputError(
                 f"No read of {name} is usable; lower min_mapping_quality or check the alignments."
             )
@@ -143,6 +147,7 @@ def _write(
     is_listed = (own.c_reads > 0) | (own.depth >= job.params.min_called_depth)
     rows = place_columns(sites, inputs.reference).hstack(pl.DataFrame(columns)).filter(is_listed)
     rows = rows.with_columns(
+        pl.col("^(control_)?mismatch$", "expected", "excess").round(_DECIMALS),
         sample=pl.lit(sample.name),
         condition=pl.lit(sample.condition, pl.String),
         filter=excluded_by(job, rows),
@@ -151,11 +156,11 @@ def _write(
 
 
 def _load(job: Job[DetectParameters], folder: Path, samples: list[Sample]) -> SiteCounts:
-    return load_sites([_path(job, folder, samples)])
+    return load_sites(_path(job, folder, samples))
 
 
 def _path(job: Job[DetectParameters], folder: Path, samples: list[Sample]) -> Path:
-    return folder / f"{file_stem(samples, job.samples)}.npz"
+    return folder / f"{file_stem(samples, job.samples)}.sites"
 
 
 def _with_control(
