@@ -1,4 +1,4 @@
-"""Dataclasses of arrays, numbers and other such dataclasses, as .npz files."""
+"""Dataclasses of arrays, numbers and other such dataclasses, as safetensors files."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
@@ -6,18 +6,19 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
 import numpy as np
+import safetensors.numpy
 
 Saved = TypeVar("Saved")
 
 
 def save(path: Path, value: Any) -> None:
-    np.savez(path, **dict(_flatten(value, "")))
+    arrays = {name: np.array(array, order="C") for name, array in _flatten(value, "")}
+    path.write_bytes(safetensors.numpy.save(arrays))
 
 
 def load(path: Path, kind: type[Saved]) -> Saved:
-    with np.load(path) as arrays:
-        built: Saved = _build(kind, arrays, "")
-        return built
+    built: Saved = _build(kind, safetensors.numpy.load_file(path), "")
+    return built
 
 
 def _flatten(value: Any, name: str) -> Iterator[tuple[str, Any]]:

@@ -30,7 +30,7 @@ EditingJob = Job[EditingParameters]
 _TEACHING_DEPTH = 10
 _SITES_PER_SHARD = 500_000
 _MAX_FITTED_SITES = 200_000
-_SCORER_FILE, _MODEL_FILE = "scorer.npz", "model.npz"
+_SCORER_FILE, _MODEL_FILE = "scorer.safetensors", "model.safetensors"
 
 
 def plan_pools(job: EditingJob) -> list[int]:

@@ -6,9 +6,11 @@ by a model that has learned from it.
 
 import math
 from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import product
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve, lapack
 
 from models.jit import kernel
 from models.learn.classifier import logistic
@@ -46,21 +48,29 @@ def flank_numbers(context: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Linear:
-    by_flank: np.ndarray
+    effects: np.ndarray  # of each column of the terms
+    intercept: float
     slopes: np.ndarray
+
+    @cached_property
+    def by_flank(self) -> np.ndarray:
+        return np.einsum("ij->i", self.effects[_COLUMNS]) + self.intercept
 
     def predict(self, flanks: np.ndarray, covariates: np.ndarray | None = None) -> np.ndarray:
         return self.by_flank[flanks] + (0 if covariates is None else covariates @ self.slopes)
 
 
 class Design:
+    """A sparse matrix: each row has a 1 for each term, its covariates, and a 1 for the intercept."""
+
     def __init__(self, flanks: np.ndarray, covariates: np.ndarray | None = None) -> None:
-        self.flanks, self.covariates = flanks, covariates
-        self._used, column = np.unique(_COLUMNS[flanks], return_inverse=True)
+        self._used, of_terms = np.unique(_COLUMNS[flanks], return_inverse=True)
         extra = np.empty((len(flanks), 0)) if covariates is None else covariates
-        self._matrix = np.zeros((len(flanks), len(self._used) + extra.shape[1] + 1), np.float32)
-        self._matrix[np.arange(len(flanks))[:, None], column] = 1
-        self._matrix[:, len(self._used) :] = np.column_stack([extra, np.ones(len(flanks))])
+        of_others = np.tile(len(self._used) + np.arange(extra.shape[1] + 1), (len(flanks), 1))
+        self._columns = np.hstack([of_terms, of_others]).astype(np.uint32)
+        self._values = np.ascontiguousarray(
+            np.hstack([np.ones(of_terms.shape), extra, np.ones((len(flanks), 1))])
+        )
         self._penalty = np.concatenate(
             [_PENALTIES[self._used], [_COVARIATE_PENALTY] * extra.shape[1], [0.05]]
         )
@@ -69,17 +79,49 @@ class Design:
         self, target: np.ndarray, weights: np.ndarray, penalty_factor: float = 1
     ) -> tuple[Linear, np.ndarray, np.ndarray]:
         """Weighted ridge regression: the model, its fitted values, and the leave-one-out values."""
-        rooted = self._matrix * np.sqrt(weights, dtype=np.float32)[:, None]
-        inverse = np.linalg.inv(rooted.T @ rooted + np.diag(penalty_factor * self._penalty))
         centre = np.average(target, weights=weights + 1e-12)
-        coefficients = inverse @ (self._matrix.T @ (weights * (target - centre)).astype(np.float32))
+        gram, moments = np.diag(penalty_factor * self._penalty), np.zeros(len(self._penalty))
+        _add_rows(self._columns, self._values, weights, target - centre, gram, moments)
+        # LAPACK reads the transpose, so its upper triangle is the lower one here.
+        root = cho_factor(gram.T, overwrite_a=True, check_finite=False)
+        coefficients = cho_solve(root, moments, check_finite=False)
+        inverse = lapack.dpotri(root[0], overwrite_c=True)[0].T
+        fitted = centre + np.einsum("ij,ij->i", coefficients[self._columns], self._values)
+        leverage = np.minimum(weights * _quadratic_forms(self._columns, self._values, inverse), 0.9)
         effects = np.zeros(len(_PENALTIES))
         effects[self._used] = coefficients[: len(self._used)]
-        by_flank = effects[_COLUMNS].sum(axis=1) + coefficients[-1] + centre
-        model = Linear(by_flank, coefficients[len(self._used) : -1])
-        fitted = model.predict(self.flanks, self.covariates)
-        leverage = np.minimum(np.einsum("ij,ij->i", rooted @ inverse.astype(np.float32), rooted), 0.9)
+        model = Linear(effects, coefficients[-1] + centre, coefficients[len(self._used) : -1])
         return model, fitted, (fitted - leverage * target) / (1 - leverage)
+
+
+@kernel()
+def _add_rows(
+    columns: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+    target: np.ndarray,
+    gram: np.ndarray,
+    moments: np.ndarray,
+) -> None:
+    """To the normal equations' lower triangle. A row's columns rise."""
+    for row in range(len(columns)):
+        for i in range(columns.shape[1]):
+            weighted = weights[row] * values[row, i]
+            moments[columns[row, i]] += weighted * target[row]
+            for j in range(i + 1):
+                gram[columns[row, i], columns[row, j]] += weighted * values[row, j]
+
+
+@kernel()
+def _quadratic_forms(columns: np.ndarray, values: np.ndarray, lower: np.ndarray) -> np.ndarray:
+    forms = np.zeros(len(columns))
+    for row in range(len(columns)):
+        for i in range(columns.shape[1]):
+            half = values[row, i] * lower[columns[row, i], columns[row, i]] / 2
+            for j in range(i):
+                half += values[row, j] * lower[columns[row, i], columns[row, j]]
+            forms[row] += 2 * half * values[row, i]
+    return forms
 
 
 @dataclass(frozen=True)
@@ -137,6 +179,7 @@ class Profile:
         return _tilted(self.log_shares, tilt)
 
 
+@cache
 def bin_ranks(bins: int) -> np.ndarray:
     return (np.arange(bins) - (bins - 1) / 2) / np.std(np.arange(bins))
 
