@@ -1,6 +1,6 @@
 """Cross-validation of a two-class classifier, and what its held-out scores tell."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +9,6 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from models.learn.classifier import Classifier, logistic
 from models.learn.ensemble import balanced_weights
-
-Fit = Callable[[np.ndarray, np.ndarray, int], Classifier]
 
 _ROC_POINTS = 200
 _ROWS_SHUFFLED_PER_FOLD = 400
@@ -25,15 +23,17 @@ class CrossFit:
     scores: np.ndarray
 
 
-def cross_fit(fit: Fit, features: np.ndarray, labels: np.ndarray, fold_count: int, seed: int) -> CrossFit:
+def deal_folds(labels: np.ndarray, fold_count: int, seed: int) -> np.ndarray:
     shuffled = np.random.default_rng(seed).permutation(len(labels))
     folds = np.empty(len(labels), np.int64)
     folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(labels)) % fold_count
-    classifiers, scores = [], np.empty(len(labels))
-    for fold in range(fold_count):
-        held_out = folds == fold
-        classifiers.append(fit(features[~held_out], labels[~held_out], seed + fold))
-        scores[held_out] = classifiers[-1].score(features[held_out])
+    return folds
+
+
+def score_held_out(classifiers: Sequence[Classifier], features: np.ndarray, folds: np.ndarray) -> CrossFit:
+    scores = np.empty(len(folds))
+    for fold, classifier in enumerate(classifiers):
+        scores[folds == fold] = classifier.score(features[folds == fold])
     return CrossFit(classifiers, folds, scores)
 
 

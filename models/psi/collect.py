@@ -54,11 +54,13 @@ def collect(job: Job[TrainParameters], shard: Shard) -> None:
     (job.folder / _SITES_FILE).write_text(json.dumps([sample.role, listed]))
 
 
-def site_names(job: Job[TrainParameters]) -> list[str]:
-    names = [site.name for site in wanted_sites(job)]
+def read_counts(job: Job[TrainParameters]) -> dict[str, int]:
+    """Every site's, in both standards."""
+    counts = dict.fromkeys((site.name for site in wanted_sites(job)), 0)
     for folder in job.shard_folders(READ_STAGE):
-        names += json.loads((folder / _SITES_FILE).read_text())[1]
-    return list(dict.fromkeys(names))
+        for site, (_, reads) in json.loads((folder / _SITES_FILE).read_text())[1].items():
+            counts[site] = counts.get(site, 0) + reads
+    return counts
 
 
 def export_features(job: Job[TrainParameters]) -> None:

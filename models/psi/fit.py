@@ -1,12 +1,14 @@
 """Fit one site's model to its standards, and say how well it does on reads that it did not see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from models.learn.classifier import Classifier
 from models.learn.ensemble import fit_ensemble
-from models.learn.validation import CrossFit, cross_fit, fit_calibration, metrics
+from models.learn.validation import CrossFit, deal_folds, fit_calibration, metrics, score_held_out
 from models.psi.kind import ClassifierName
 from models.psi.metadata import FOLDS
 from models.psi.paper import fit_paper_classifier
@@ -15,6 +17,7 @@ from models.psi.site_model import SiteModel, is_complete
 from models.stats.mixture import estimate_fractions
 from models.stats.standards import Standards, bin_counts, score_bins, score_edges
 
+MIN_READS_PER_STANDARD = 10
 TITRATION_STEPS = np.arange(21) / 20
 
 
@@ -49,10 +52,32 @@ def taken_by(name: ClassifierName, features: np.ndarray) -> np.ndarray:
     return np.ones(len(features), bool) if name == "ensemble" else is_complete(features)
 
 
-def run_trial(name: ClassifierName, features: np.ndarray, labels: np.ndarray, seed: int) -> Trial:
-    taken = taken_by(name, features)
+def can_train(name: ClassifierName, features: np.ndarray, labels: np.ndarray) -> bool:
+    return bool(np.bincount(labels[taken_by(name, features)], minlength=2).min() >= MIN_READS_PER_STANDARD)
+
+
+def fit_fold(
+    name: ClassifierName, features: np.ndarray, labels: np.ndarray, seed: int, fold: int
+) -> Classifier:
+    """The classifier that does not see this fold."""
+    taken = np.flatnonzero(taken_by(name, features))
+    seen = taken[deal_folds(labels[taken], FOLDS, seed) != fold]
     fit = fit_ensemble if name == "ensemble" else partial(fit_paper_classifier, name)
-    return Trial(name, features, labels, taken, cross_fit(fit, features[taken], labels[taken], FOLDS, seed))
+    return fit(features[seen], labels[seen], seed + fold)
+
+
+def run_trial(
+    name: ClassifierName,
+    features: np.ndarray,
+    labels: np.ndarray,
+    seed: int,
+    fitted: Sequence[Classifier] = (),
+) -> Trial:
+    """`fitted` holds what `fit_fold` gave for each fold, if other steps have done that."""
+    taken = taken_by(name, features)
+    classifiers = fitted or [fit_fold(name, features, labels, seed, fold) for fold in range(FOLDS)]
+    folds = deal_folds(labels[taken], FOLDS, seed)
+    return Trial(name, features, labels, taken, score_held_out(classifiers, features[taken], folds))
 
 
 def build_model(trial: Trial, seed: int) -> SiteModel:

@@ -92,6 +92,7 @@ LOCATE_IN_STANDARDS = replace(LOCATE, run="models.psi.locate:locate_in_standards
 READ_STAGE = "read"
 QUANTIFY = Stage("quantify", "models.psi.quantify:quantify")
 CURRENTS_FILE = "currents.json"
+FIT_FOLDS = Stage("fit folds", "models.psi.folds:fit", plan="models.psi.folds:plan")
 TRAIN = Stage("train", "models.psi.train:train_site", plan="models.psi.train:plan")
 
 PSI_TRAIN = Kind(
@@ -118,6 +119,7 @@ PSI_TRAIN = Kind(
         *SIGNAL_STAGES,
         LOCATE_IN_STANDARDS,
         Stage(READ_STAGE, "models.psi.collect:collect", plan="models.psi.shards:plan", gpu=True),
+        FIT_FOLDS,
         TRAIN,
         Stage("save", "models.psi.train:save"),
     ),

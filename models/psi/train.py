@@ -12,29 +12,31 @@ from models.job import Job
 from models.learn.model_file import prefixed, save_model
 from models.learn.validation import permutation_importance, roc_points
 from models.psi.check import from_tables
-from models.psi.collect import StandardReads, export_features, load_standards, site_names
-from models.psi.fit import Trial, build_model, run_trial, taken_by, titrate
+from models.psi.collect import StandardReads, export_features, load_standards, read_counts
+from models.psi.fit import MIN_READS_PER_STANDARD, Trial, build_model, can_train, run_trial, taken_by, titrate
+from models.psi.folds import deep_sites, load_fitted
 from models.psi.kind import MODEL_FILE, TRAIN, ClassifierName, TrainParameters
 from models.psi.loci import load_loci
 from models.psi.metadata import Place, PsiMetadata, SiteRecord
 from models.psi.places import wanted_sites
 from models.psi.shards import checked_tallies
 
-MIN_READS_PER_STANDARD = 10
-
 _WEAK_AUC = 0.7
 _SITES_IN_SUMMARY = 100
 _OUTCOME_FILE, _ARRAYS_FILE = "outcome.json", "arrays.npz"
 
 
-def plan(job: Job[TrainParameters]) -> list[str]:
+def plan(job: Job[TrainParameters]) -> list[tuple[str, int | None]]:
+    """Each site, with its place among the deep ones."""
     checked_tallies(job)
-    return site_names(job)
+    deep_numbers = {site: number for number, site in enumerate(deep_sites(job))}
+    return [(site, deep_numbers.get(site)) for site in read_counts(job)]
 
 
-def train_site(job: Job[TrainParameters], site: str) -> None:
+def train_site(job: Job[TrainParameters], shard: tuple[str, int | None]) -> None:
+    site, deep_number = shard
     reads, chosen = load_standards(job, site), job.params.classifier
-    trial = _try(job, site, reads, chosen)
+    trial = _try(job, site, reads, chosen, deep_number)
     outcome: dict[str, Any] = {"name": site}
     if reads and trial:
         for name in get_args(ClassifierName) if job.params.compare else ():
@@ -64,14 +66,19 @@ def train_site(job: Job[TrainParameters], site: str) -> None:
 
 
 def _try(
-    job: Job[TrainParameters], site: str, reads: StandardReads | None, name: ClassifierName
+    job: Job[TrainParameters],
+    site: str,
+    reads: StandardReads | None,
+    name: ClassifierName,
+    deep_number: int | None = None,
 ) -> Trial | None:
     """A classifier that has too few reads gets a row of `validation` without figures."""
     labels = reads.labels[taken_by(name, reads.features)] if reads else np.empty(0, bool)
     row: dict[str, Any] = {"modified_reads": labels.sum(), "unmodified_reads": (~labels).sum()}
     trial = None
-    if reads and min(row.values()) >= MIN_READS_PER_STANDARD:
-        trial = run_trial(name, reads.features, reads.labels, job.params.seed)
+    if reads and can_train(name, reads.features, reads.labels):
+        fitted = () if deep_number is None else load_fitted(job, deep_number, len(reads.names))
+        trial = run_trial(name, reads.features, reads.labels, job.params.seed, fitted)
         row = dict(trial.validation())
         points = roc_points(trial.fitted.scores, labels)
         _write(job, "roc", site, {**points, "classifier": [name] * len(points["true_positive_rate"])})

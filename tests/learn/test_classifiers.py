@@ -17,7 +17,13 @@ from models.learn import convert
 from models.learn.classifier import Classifier, Neighbours, WindowNetwork, logistic, ramp_inputs
 from models.learn.ensemble import fit_ensemble
 from models.learn.model_file import BadModel, open_arrays
-from models.learn.validation import cross_fit, fit_calibration, metrics, permutation_importance
+from models.learn.validation import (
+    deal_folds,
+    fit_calibration,
+    metrics,
+    permutation_importance,
+    score_held_out,
+)
 
 
 def two_classes(seed, count=300):
@@ -75,12 +81,18 @@ def test_calibration_gives_likelihood_ratios_whatever_the_class_sizes():
     assert fit_calibration(rows[:, 0], labels) == pytest.approx((2, -2), abs=0.06)
 
 
+def cross_fit(rows, labels):
+    folds = deal_folds(labels, 3, seed=0)
+    fitted = [fit_ensemble(rows[folds != fold], labels[folds != fold], fold) for fold in range(3)]
+    return score_held_out(fitted, rows, folds)
+
+
 def test_cross_validation_finds_the_feature_that_matters_and_no_more():
     rows, labels = TRAINING
-    fitted = cross_fit(fit_ensemble, rows, labels, 3, seed=0)
+    fitted = cross_fit(rows, labels)
     assert 0.85 < metrics(fitted.scores, labels)["auc"] < 0.95  # the best possible is 0.92
     assert permutation_importance(fitted, rows, labels, 0).argmax() == 0
-    assert metrics(cross_fit(fit_ensemble, rows[:, 1:], labels, 3, seed=0).scores, labels)["auc"] < 0.6
+    assert metrics(cross_fit(rows[:, 1:], labels).scores, labels)["auc"] < 0.6
 
 
 def test_a_missing_feature_is_evidence():

@@ -66,6 +66,23 @@ def test_a_model_of_each_release_scores_as_it_did(tmp_path, release, stored):
     assert reads["probability"].to_list() == pytest.approx(stored, rel=1e-3)
 
 
+@pytest.mark.parametrize("classifier", ["ensemble", "svm"])
+def test_a_deep_sites_folds_give_the_same_model_in_steps_of_their_own(tmp_path, monkeypatch, classifier):
+    standards = [
+        pl.concat(
+            simulated(count, share, 2 * count + share).with_columns(site=pl.lit(site))
+            for site, count in (("shallow", 60), ("deep", 100), ("deeper", 110))
+        )
+        for share in (1, 0)
+    ]
+    together = train(tmp_path, *standards, classifier=classifier)[0]
+    monkeypatch.setattr("models.psi.folds._DEEP_READS", 150)
+    apart = train(tmp_path, *standards, classifier=classifier)[0]
+    assert together.summary["sites_trained"] == 3
+    assert apart.files["model.safetensors"] == together.files["model.safetensors"]
+    assert apart.table("importance").equals(together.table("importance"))
+
+
 def test_yeast_mixtures_read_true_where_the_papers_count_does_not(run, data, tmp_path):
     psi, u = (yeast_reads(data, strain).sample(2500, shuffle=True, seed=0) for strain in ("wt", "snR34_ko"))
     trained = run(
