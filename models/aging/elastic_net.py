@@ -18,12 +18,13 @@ def weight_path(
     target = ages - ages.mean()
     if l1_ratio == 1:
         return _lasso_path(features, target, penalties)
-    residuals, gram = target, _ActiveGram(features)
+    residuals, products, gram = target, features @ target, _ActiveGram(features)
     for row, penalty in enumerate(penalties):
         l1, l2 = len(ages) * penalty * l1_ratio, len(ages) * penalty * (1 - l1_ratio) / ages.std()
-        if row:  # this start keeps the features that were active, and no others
-            residuals = residuals * (penalty / penalties[row - 1] if l1 else 1)
-        residuals, weights[row] = _solve(gram, target, l1, l2, residuals)
+        # This start keeps the features that were active, and no others.
+        scale = penalty / penalties[row - 1] if row and l1 else 1
+        residuals, products = _solve(gram, target, l1, l2, scale * residuals, scale * products)
+        weights[row] = _shrunk(products, l1) / l2
     return weights
 
 
@@ -32,7 +33,7 @@ class _ActiveGram:
 
     def __init__(self, features: np.ndarray) -> None:
         self.features = features
-        self.signs = np.zeros(len(features))
+        self.signs = np.zeros(len(features), np.int8)
         self.matrix = np.zeros((features.shape[1],) * 2)
         self.signed_sum = np.zeros(features.shape[1])
 
@@ -45,35 +46,40 @@ class _ActiveGram:
         self.signs = signs
 
 
+def _shrunk(products: np.ndarray, l1: float) -> np.ndarray:
+    return products - products.clip(-l1, l1)
+
+
 def _solve(
-    gram: _ActiveGram, target: np.ndarray, l1: float, l2: float, residuals: np.ndarray
+    gram: _ActiveGram, target: np.ndarray, l1: float, l2: float, residuals: np.ndarray, products: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Newton's method on the dual, whose unknowns are the donors' residuals (Li, Sun and Toh 2018).
 
-    A step is exact for the current signs of the weights, so it is done once those stop changing.
+    `products` are the features' with the residuals. A step is exact for the current signs of the weights, so
+    it is done once those stop changing.
     """
 
-    def shrink(products: np.ndarray) -> np.ndarray:
-        return products - np.clip(products, -l1, l1)
+    def signs(products: np.ndarray) -> np.ndarray:
+        return (products > l1).view(np.int8) - (products < -l1).view(np.int8)
 
-    def dual(residuals: np.ndarray, shrunk: np.ndarray) -> float:
+    def dual(residuals: np.ndarray, products: np.ndarray) -> float:
+        shrunk = _shrunk(products, l1)
         return float(residuals @ (residuals / 2 - target) + shrunk @ shrunk / (2 * l2))
 
-    products = gram.features @ residuals
+    before = None
     for _ in range(_MAX_STEPS):
-        shrunk = shrink(products)
-        gram.move_to(np.sign(shrunk))
+        gram.move_to(signs(products))
         best = np.linalg.solve(gram.matrix + l2 * np.eye(len(target)), l2 * target + l1 * gram.signed_sum)
         best_products = gram.features @ best
-        if (not l1 and gram.signs.all()) or np.array_equal(np.sign(shrink(best_products)), gram.signs):
-            return best, shrink(best_products) / l2
-        before = dual(residuals, shrunk)
+        if (not l1 and gram.signs.all()) or np.array_equal(signs(best_products), gram.signs):
+            return best, best_products
+        before = dual(residuals, products) if before is None else before
         for _ in range(30):
-            if dual(best, shrink(best_products)) < before:
+            if (after := dual(best, best_products)) < before:
                 break
             best, best_products = (best + residuals) / 2, (best_products + products) / 2
-        residuals, products = best, best_products
-    return residuals, shrink(products) / l2
+        residuals, products, before = best, best_products, after
+    return residuals, products
 
 
 def _lasso_path(features: np.ndarray, target: np.ndarray, penalties: Sequence[float]) -> np.ndarray:

@@ -87,9 +87,12 @@ def _standardized(training: TrainingSet, selection: str) -> tuple[Clock, np.ndar
     """A clock that predicts the mean age, and its features by donors."""
     columns = training.columns(selection)
     rows = np.ascontiguousarray(training.features.T[columns])
-    means, sds = rows.mean(1), rows.std(1)
+    means = np.einsum("ij->i", rows) / len(training.ages)  # several times as fast as `mean` on short rows
+    rows -= means[:, None]
+    sds = np.sqrt(np.einsum("ij,ij->i", rows, rows) / len(training.ages))
+    rows /= sds[:, None]
     blank = Clock(columns, means, sds, np.zeros(len(columns)), training.ages.mean(), {"selection": selection})
-    return blank, (rows - means[:, None]) / sds[:, None]
+    return blank, rows
 
 
 def _fit_linear(training: TrainingSet, params: ClockTrainParameters, selections: tuple[str, ...]) -> Clock:

@@ -16,7 +16,8 @@ _MAX_TREE_POINTS = 5000
 
 
 def is_associated(rho: np.ndarray, donors: int, min_rho: float | np.ndarray) -> np.ndarray:
-    return (correlation_p_value(rho, donors - 2) < _MAX_P_VALUE) & (np.abs(rho) >= min_rho)
+    t = stdtrit(donors - 2, 1 - _MAX_P_VALUE / 2)
+    return (np.abs(rho) > t / np.sqrt(donors - 2 + t**2)) & (np.abs(rho) >= min_rho)
 
 
 def age_associations(

@@ -8,21 +8,24 @@ def average_ranks(values: np.ndarray) -> np.ndarray:
     """From 1. Ties share their mean rank."""
     rows = np.ascontiguousarray(values.T)
     order = rows.argsort(-1)
-    ordered = np.take_along_axis(rows, order, -1)
-    opens = np.ones(rows.shape, bool)
-    opens[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
-    firsts = np.flatnonzero(opens)
-    sizes = np.diff(firsts, append=rows.size)
-    shared = np.repeat(firsts % max(len(values), 1) + (sizes + 1) / 2, sizes)
-    ranks = np.empty(rows.shape)
-    np.put_along_axis(ranks, order, shared.reshape(rows.shape), -1)
+    order += np.arange(0, rows.size, max(len(values), 1)).reshape(*rows.shape[:-1], 1)
+    ordered, ranks = rows.take(order), np.empty(rows.shape)
+    ranks.reshape(-1)[order] = np.arange(1, len(values) + 1)
+    # Each run of ties, by its first and its last place in the order.
+    is_tied = np.zeros(rows.shape, bool)
+    is_tied[..., 1:] = ordered[..., 1:] == ordered[..., :-1]
+    first, last = np.flatnonzero(np.diff(is_tied.ravel(), append=False)).reshape(-1, 2).T
+    is_tied.reshape(-1)[first] = True
+    ranks.reshape(-1)[order[is_tied]] = np.repeat(
+        first % max(len(values), 1) + (last - first) / 2 + 1, last - first + 1
+    )
     return ranks.T
 
 
 def pearson(values: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Of a vector, or of each column, with the vector `other`. NaN where either is constant."""
     centred, other_centred = values - values.mean(0), other - other.mean()
-    spread = np.sqrt((centred**2).sum(0) * (other_centred**2).sum())
+    spread = np.sqrt(np.einsum("i...,i...->...", centred, centred) * (other_centred**2).sum())
     varies = (np.ptp(values, axis=0) > 0) & (np.ptp(other) > 0)
     return np.clip(other_centred @ centred / np.where(varies, spread, np.nan), -1, 1)
 
