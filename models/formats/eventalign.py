@@ -1,8 +1,6 @@
 """The eventalign tables of nanopolish and f5c, and the summary files that name their numbered reads."""
 
-import csv
 from collections.abc import Iterator, Sequence
-from itertools import product
 from typing import TYPE_CHECKING
 
 from models.errors import InputError
@@ -41,15 +39,13 @@ _BLOCK_BYTES = 16 << 20
 
 
 def _layout(file: InputFile) -> tuple[list[str], str, int]:
-    """The header, the separator, and the number of lines down to the header. No header gives no names."""
+    """The header, the separator, and the number of lines down to the header."""
+    from models.formats.tables import column_key, find_top  # raw signal needs no polars
+
     with open_decompressed(file.path) as stream:
         lines = stream.read(1 << 16).decode("utf-8-sig", errors="replace").splitlines()
-    for (number, line), separator in product(enumerate(lines, 1), "\t,;"):
-        cells = next(csv.reader([line], delimiter=separator), [])
-        names = [name.strip().casefold().replace(" ", "_") for name in cells]
-        if len(names) > 1 and {"read_name", "read_index"} & set(names):
-            return names, separator, number
-    return [], "\t", 0
+    separator, first_row, rows = find_top(file.name, lines, [("read_name", "read_index")], header=True)
+    return [column_key(name) for row in rows[:1] for name in row], separator, first_row + 1
 
 
 def _header(file: InputFile) -> list[str]:

@@ -202,8 +202,31 @@ def parse_text(name: str, content: bytes | bytearray, expect: Sequence[Names], h
     except UnicodeDecodeError:
         raise InputError(f"{name} is not UTF-8 text; save it again as UTF-8 or as xlsx.") from None
     lines = [line[0] for line in islice(re.finditer(r".*\n|.+", text), _HEAD_LINES)]
-    if re.fullmatch(r"sep=.\n", lines[0]):  # Excel's hint
-        lines[0] = "#" * len(lines[0])
+    separator, first_row, rows = find_top(name, lines, expect, header)
+    text = text[sum(map(len, lines[:first_row])) :]
+    if separator == " ":
+        rows = _split(text.split("\n"), separator)
+        return _from_grid(name, _grid(name, rows), first_row, len(rows[0]), header)
+
+    width = _checked_width(name, rows)
+    # One spare column catches a row that is longer than any at the top.
+    names = separator.join(map(str, range(width + 1)))
+    try:
+        grid = pl.read_csv(f"{names}\n{text}".encode(), separator=separator, infer_schema=False)
+    except pl.exceptions.ComputeError:
+        raise InputError(
+            f"{name} has an unclosed quotation mark or a row with more cells than its header; "
+            "correct it, or save the table as xlsx."
+        ) from None
+    return _from_grid(name, grid, first_row, len(rows[0]), header)
+
+
+def find_top(
+    name: str, lines: Sequence[str], expect: Sequence[Names], header: bool
+) -> tuple[str, int, list[list[str]]]:
+    """From a text's first lines: its separator, the line where its table starts, and the rows from there."""
+    if lines and re.fullmatch(r"sep=.\n?", lines[0]):  # Excel's hint
+        lines = ["#", *lines[1:]]
     try:
         readings = {separator: _split(lines, separator) for separator in _SEPARATORS}
     except csv.Error:
@@ -216,23 +239,7 @@ def parse_text(name: str, content: bytes | bytearray, expect: Sequence[Names], h
         del layouts[" "]
     separator = max(layouts, key=lambda separator: layouts[separator].fit)
     first_row = layouts[separator].first_row
-    text = text[sum(map(len, lines[:first_row])) :]
-    if separator == " ":
-        rows = _split(text.split("\n"), separator)
-        return _from_grid(name, _grid(name, rows), first_row, len(rows[0]), header)
-
-    rows = readings[separator][first_row:]
-    width = _checked_width(name, rows)
-    # One spare column catches a row that is longer than any at the top.
-    names = separator.join(map(str, range(width + 1)))
-    try:
-        grid = pl.read_csv(f"{names}\n{text}".encode(), separator=separator, infer_schema=False)
-    except pl.exceptions.ComputeError:
-        raise InputError(
-            f"{name} has an unclosed quotation mark or a row with more cells than its header; "
-            "correct it, or save the table as xlsx."
-        ) from None
-    return _from_grid(name, grid, first_row, len(rows[0]), header)
+    return separator, first_row, readings[separator][first_row:]
 
 
 def _split(lines: Sequence[str], separator: str) -> list[list[str]]:
