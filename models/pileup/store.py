@@ -14,10 +14,8 @@ from models.pileup.sites import SiteCounts, find_keys
 
 def save_sites(path: Path, sites: SiteCounts) -> None:
     narrow = sites.counts.astype(np.min_scalar_type(sites.counts.max(initial=0)), "C")
-    # Python writes the file, so that a full disk shows as such.
-    path.write_bytes(
-        save({"key": sites.key, "context": np.ascontiguousarray(sites.context), "counts": narrow})
-    )
+    key, context = map(np.ascontiguousarray, (sites.key, sites.context))
+    path.write_bytes(save({"key": key, "context": context, "counts": narrow}))
 
 
 def load_sites(path: Path, keys: tuple[int, int] | None = None) -> SiteCounts:

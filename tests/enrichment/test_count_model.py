@@ -4,6 +4,7 @@ import pytest
 from scipy import optimize, stats
 
 from benchmarks.enrichment_reference import golden
+from models.enrichment.clustering import components
 from models.enrichment.libraries import indicators
 from models.stats.dispersion import estimate_dispersions
 from models.stats.negative_binomial import CountModel
@@ -67,3 +68,12 @@ def test_null_p_values_are_uniform_and_empty_conditions_stay_finite():
 def test_ranks_are_scipys():
     values = np.random.default_rng(0).integers(5, size=(9, 40))
     np.testing.assert_array_equal(average_ranks(values), stats.rankdata(values, axis=0))
+
+
+@pytest.mark.parametrize("libraries", [12, 150])
+def test_components_are_the_leading_singular_vectors(libraries):
+    values = np.random.default_rng(libraries).normal(size=(libraries, 400))
+    left, singular, _ = np.linalg.svd(values, full_matrices=False)
+    vectors, found = components(values @ values.T, 3)
+    np.testing.assert_allclose(found, singular[:3])
+    np.testing.assert_allclose(np.abs(vectors.T @ left[:, :3]), np.eye(3), atol=1e-9)

@@ -26,7 +26,7 @@ from models.stats.conditions import controls_of, file_stem, pooled_controls
 from models.stats.miscalls import context_codes, learn_from_parts
 
 _SITES_PER_SHARD = 250_000
-_DECIMALS = 6  # further digits would be a third of the table
+_DECIMALS = 6  # of the columns that follow from others
 _LETTERS = "ACGUN"
 _CONTEXT_NAMES = pl.Series(
     [f"{a}{b}U{c}{d}" for a in _LETTERS for b in _LETTERS for c in _LETTERS for d in _LETTERS]
@@ -147,7 +147,7 @@ def _write(
     is_listed = (own.c_reads > 0) | (own.depth >= job.params.min_called_depth)
     rows = place_columns(sites, inputs.reference).hstack(pl.DataFrame(columns)).filter(is_listed)
     rows = rows.with_columns(
-        pl.col("^(control_)?mismatch$", "expected", "excess").round(_DECIMALS),
+        pl.col("^(control_)?mismatch$", "excess").round(_DECIMALS),
         sample=pl.lit(sample.name),
         condition=pl.lit(sample.condition, pl.String),
         filter=excluded_by(job, rows),
