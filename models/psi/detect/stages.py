@@ -26,7 +26,6 @@ from models.stats.conditions import controls_of, file_stem, pooled_controls
 from models.stats.miscalls import context_codes, learn_from_parts
 
 _SITES_PER_SHARD = 250_000
-_DECIMALS = 6  # of the columns that follow from others
 _LETTERS = "ACGUN"
 _CONTEXT_NAMES = pl.Series(
     [f"{a}{b}U{c}{d}" for a in _LETTERS for b in _LETTERS for c in _LETTERS for d in _LETTERS]
@@ -94,7 +93,7 @@ def _test_sample(job: Job[DetectParameters], inputs: Inputs, sample: Sample) -> 
     )
     candidates, tests = [], 0
     for number, folder in enumerate(folders):
-        sites, control = _with_control(job, folder, sample)
+        sites, control = _listed_sites(job, folder, sample)
         tested = mismatch_test.run(_mismatches(sites), control)
         if job.files("exclude"):
             tested.callable[
@@ -109,7 +108,7 @@ def _test_sample(job: Job[DetectParameters], inputs: Inputs, sample: Sample) -> 
         expected, p_value, is_callable = np.load(job.folder / f"{number}.npy")
         own = slice(*borders[number : number + 2])
         tested = Tested(expected, p_value, is_callable > 0)
-        _write(job, inputs, sample, *_with_control(job, folder, sample), tested, fdr[own], called[own])
+        _write(job, inputs, sample, *_listed_sites(job, folder, sample), tested, fdr[own], called[own])
     background = "control" if controls else "sample"
     return {
         "sites_tested": tests,
@@ -143,11 +142,8 @@ def _write(
     }
     if control:
         columns |= {"control_depth": control.depth, "control_mismatch": control.rate}
-    # Most of a transcriptome's sites are too shallow to call, and without a C they say nothing.
-    is_listed = (own.c_reads > 0) | (own.depth >= job.params.min_called_depth)
-    rows = place_columns(sites, inputs.reference).hstack(pl.DataFrame(columns)).filter(is_listed)
+    rows = place_columns(sites, inputs.reference).hstack(pl.DataFrame(columns))
     rows = rows.with_columns(
-        pl.col("^(control_)?mismatch$", "excess").round(_DECIMALS),
         sample=pl.lit(sample.name),
         condition=pl.lit(sample.condition, pl.String),
         filter=excluded_by(job, rows),
@@ -163,10 +159,13 @@ def _path(job: Job[DetectParameters], folder: Path, samples: list[Sample]) -> Pa
     return folder / f"{file_stem(samples, job.samples)}.sites"
 
 
-def _with_control(
+def _listed_sites(
     job: Job[DetectParameters], folder: Path, sample: Sample
 ) -> tuple[SiteCounts, Mismatches | None]:
     sites, controls = _load(job, folder, [sample]), controls_of(sample, job.samples)
+    # Most of a transcriptome's sites are too shallow to call, and without a C they say nothing.
+    own = _mismatches(sites)
+    sites = sites.select((own.c_reads > 0) | (own.depth >= job.params.min_called_depth))
     return sites, _mismatches(counts_at(_load(job, folder, controls), sites)) if controls else None
 
 
