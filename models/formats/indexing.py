@@ -68,7 +68,8 @@ def sample_index(path: Path, name: str) -> BamIndex | None:
             bases_per_byte = probe.bases.sum() / (blocks[-1] - blocks[0])
         parts.append(BamIndex.gap(end, last, round(bases_per_byte * (last - end >> 16))))
     index = BamIndex.join(parts)
-    return index if index.bases[index.tids >= 0].sum() >= _MIN_SAMPLED_BASES else None
+    is_enough = index.bases[index.tids >= 0].sum() >= _MIN_SAMPLED_BASES
+    return index if is_enough and index.runs_are_sorted else None
 
 
 def _index_batch(

@@ -199,21 +199,33 @@ class Inputs:
                     if region < len(low) and low[region] < origin + (record.reference_end or 0):
                         yield names[contig], record
 
-    def read_shards(self, bases_per_shard: int = 20_000_000) -> list[ReadShard]:
-        """Shards that hold every record once, in the order of the files."""
-        total = sum(bam.aligned_bases for bam in self.files)
+    def read_shards(self, bases_per_shard: int = 20_000_000, by_position: bool = False) -> list[ReadShard]:
+        """Shards that hold every record once, in the order of the files.
+
+        `by_position` cuts the sorted files of a sample at about the same places.
+        """
+        order = np.concatenate(list(self._runs_by_position())) if by_position else slice(None)
+        bases = np.concatenate([bam.index.bases for bam in self.files])
+        before_run, total = np.empty_like(bases), int(bases.sum())
+        before_run[order] = np.cumsum(bases[order]) - bases[order]
         count = max(-(-total // bases_per_shard), 1)
+        shard_of_run = np.minimum(before_run // (total // count + 1), count - 1)
         shards: list[ReadShard] = [[] for _ in range(count)]
-        earlier = 0
-        for number, bam in enumerate(self.files):
-            before_run = earlier + np.cumsum(bam.index.bases) - bam.index.bases
-            shard_of_run = np.minimum(before_run // (total // count + 1), count - 1)
-            used, first_runs = np.unique(shard_of_run, return_index=True)
+        by_file = np.split(shard_of_run, np.cumsum([len(bam.index.bases) for bam in self.files])[:-1])
+        for number, (bam, own) in enumerate(zip(self.files, by_file, strict=True)):
+            used, first_runs = np.unique(own, return_index=True)
             borders = bam.index.offsets[np.append(first_runs, -1)].tolist()
             for shard, (start, end) in zip(used, pairwise(borders), strict=True):
                 shards[shard].append([number, start, end])
-            earlier += bam.aligned_bases
         return [shard for shard in shards if shard]
+
+    def _runs_by_position(self) -> Iterator[Positions]:
+        """For each sample. Runs are numbered through all files, and one without a place follows the last."""
+        earlier = 0
+        for bams in self._by_sample.values():
+            places = [np.maximum.accumulate(bam.index.tids << 32 | bam.index.starts) for bam in bams]
+            yield earlier + np.argsort(np.concatenate(places), kind="stable")
+            earlier += sum(map(len, places))
 
     def records(self, shard: ReadShard) -> Iterator[tuple[str, str | None, pysam.AlignedSegment]]:
         """Each record of any fate, with its sample and its contig (None if the reference has none)."""

@@ -97,6 +97,19 @@ def split_names(packed: np.ndarray) -> list[str]:
     return packed.tobytes().decode().split("\0")[:-1]
 
 
+def join_records(parts: Sequence[Records]) -> Records:
+    if len(parts) == 1:
+        return parts[0]
+    shifts = np.cumsum([0, *(len(part.data) for part in parts)])
+    return Records(
+        np.concatenate([part.data for part in parts]),
+        np.concatenate([part.starts + shift for part, shift in zip(parts, shifts, strict=False)]),
+        np.concatenate([part.ends + shift for part, shift in zip(parts, shifts, strict=False)]),
+        np.concatenate([part.core for part in parts]),
+        np.concatenate([part.offsets for part in parts]),
+    )
+
+
 def read_records(
     path: Path, name: str, offset_ranges: Iterable[tuple[int, int]], batch_bytes: int = BATCH_BYTES
 ) -> Iterator[Records]:

@@ -32,16 +32,17 @@ class PartialWriter:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._held: dict[str, list[SiteCounts]] = {}
-        self._contents: dict[
-            str, tuple[int, list[tuple[int, int]]]
-        ] = {}  # columns, and each file's outer keys
+        self._held_bytes = 0
+        # The number of columns, and each file's first and last key.
+        self._contents: dict[str, tuple[int, list[tuple[int, int]]]] = {}
         self._marks = [np.empty(0, np.int64)]
         self.tallies: dict[str, Mapping[str, Any]] = {}
 
     def add(self, name: str, sites: SiteCounts) -> None:
         self._contents.setdefault(name, (sites.counts.shape[1], []))
         self._held.setdefault(name, []).append(sites)
-        if sum(part.counts.nbytes for parts in self._held.values() for part in parts) > _HELD_BYTES:
+        self._held_bytes += sites.counts.nbytes
+        if self._held_bytes > _HELD_BYTES:
             self._write_held()
 
     def forget(self, name: str) -> None:
@@ -62,7 +63,7 @@ class PartialWriter:
                 spans.append((int(sites.key[0]), int(sites.key[-1])))
                 work = np.cumsum(1 + sites.depth / _READS_PER_WORK)
                 self._marks.append(sites.key[work.searchsorted(np.arange(0, work[-1], _WORK_PER_MARK))])
-        self._held.clear()
+        self._held, self._held_bytes = {}, 0
 
 
 def plan_sums(job: Job[Any], sites_per_shard: int) -> list[KeyRange]:

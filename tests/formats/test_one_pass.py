@@ -11,6 +11,7 @@ from polars.testing import assert_frame_equal
 
 from models.errors import InputError
 from models.formats.inputs import open_inputs
+from models.pileup.store import stored_site_count
 from models.simulate.editing import Gene, edited_reads
 from models.simulate.modifications import simulate_calls
 from models.simulate.reads import random_sequence, write_bam, write_fasta
@@ -95,6 +96,28 @@ def test_a_sampled_file_gives_the_counts_and_tallies_of_a_whole_one(study, shrin
     assert_frame_equal(*(each.table("reads").drop("probability") for each in (edited, whole[1])))
 
 
+def test_a_sample_of_many_files_gives_the_same_sites_and_keeps_each_about_once(tmp_path, monkeypatch):
+    contigs = {f"c{number}": CONTIGS["a"][number:][:300] for number in range(60)}
+    rng, fasta = np.random.default_rng(0), write_fasta(tmp_path / "genes.fa", contigs)
+    reads = [read for name in contigs for read in edited_reads(rng, contigs, Gene(name, [(0, 300)]), 20, {})]
+    parts = [write_bam(tmp_path / f"{part}.bam", contigs, reads[part::20]) for part in range(20)]
+    whole = analyse("psi-detect", alignments=write_bam(tmp_path / "all.bam", contigs, reads), reference=fasta)
+    monkeypatch.setattr("models.formats.one_pass._BASES_PER_SHARD", 100_000)
+    monkeypatch.setattr("models.pileup.partial._HELD_BYTES", 0)
+    split = analyse("psi-detect", alignments=parts, reference=fasta)
+    assert split.table("sites").drop("sample").equals(whole.table("sites").drop("sample"))
+    with run_until("test", "psi-detect", alignments=parts, reference=fasta) as job:
+        kept, summed = (
+            sum(
+                stored_site_count(path)
+                for folder in job.shard_folders(stage)
+                for path in folder.glob("*.sites")
+            )
+            for stage in ("pass", "count")
+        )
+        assert len(job.shard_folders("pass")) > 2 and kept < 1.2 * summed
+
+
 def test_modifications_do_not_depend_on_where_the_file_is_cut(shrink, tmp_path, monkeypatch):
     inputs = {
         "alignments": simulate_calls(tmp_path / "calls.bam", CONTIGS["a"][:300], [], 70),
@@ -110,12 +133,15 @@ def test_modifications_do_not_depend_on_where_the_file_is_cut(shrink, tmp_path, 
     assert cut.summary == whole.summary
 
 
-@pytest.mark.parametrize("layout", ["shuffled", "blocks cut anywhere"])
+@pytest.mark.parametrize("layout", ["shuffled", "two sorted halves", "blocks cut anywhere"])
 def test_a_file_that_cannot_be_sampled_gives_the_same_sites(study, shrink, tmp_path, layout):
     expected = analyse("psi-detect", **study).table("sites")
-    shuffle = np.random.default_rng(0).shuffle if layout == "shuffled" else list
-    inputs = changed(study, tmp_path / "reads.bam", shuffle)
-    if layout != "shuffled":
+    changes = {
+        "shuffled": np.random.default_rng(0).shuffle,
+        "two sorted halves": lambda reads: reads.sort(key=lambda read: read.reference_id == 0),
+    }
+    inputs = changed(study, tmp_path / "reads.bam", changes.get(layout, list))
+    if layout not in changes:
         size = len(gzip.decompress(inputs["alignments"].read_bytes()))
         reblocked(inputs["alignments"], range(777, size, 20_001))
     shrink()
