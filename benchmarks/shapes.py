@@ -134,10 +134,10 @@ def time_shape(lab: Lab, shape: str, kinds: set[str]) -> None:
             )
             report("  CPU time against a tenth of the input", usage.cpu_s / tenth_s, "×", at_most=10)
             if whole.peer:
-                peer = measure(
-                    ["sh", "-c", f'timeout {_PEER_LIMIT_S} "$@" || test $? = 124', "-", *whole.peer]
-                )
+                limited = ["sh", "-c", f'timeout {_PEER_LIMIT_S} "$@" || test $? = 124', "-"]
+                peer, peer_tenth = (measure([*limited, *case.peer]) for case in (whole, tenth))
                 show(f"  {whole.peer[0]}" + ", stopped unfinished" * (peer.wall_s >= _PEER_LIMIT_S), peer)
+                report("    against a tenth of the input", peer.cpu_s / max(peer_tenth.cpu_s, 0.01), "×")
 
 
 def main(names: set[str]) -> None:

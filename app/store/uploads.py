@@ -29,6 +29,7 @@ from models.formats.detect import detect_format
 # the finished file is read once more.
 _running_hashes: dict[tuple[str, int], Any] = {}
 _MAX_RUNNING_HASHES = 1000
+_CACHED_BYTES, _RELEASE_BYTES = 128 << 20, 32 << 20
 
 
 def begin_upload(service: Service, upload: Upload, announced_bytes: int) -> Upload:
@@ -107,6 +108,9 @@ class UploadWriter:
             self._stream.write(chunk)
             if self._sha256:
                 self._sha256.update(chunk)
+            if size > _CACHED_BYTES and size // _RELEASE_BYTES > self.offset // _RELEASE_BYTES:
+                # A large run would push all else out of the page cache, and fresh pages are slow to fill.
+                os.posix_fadvise(self._stream.fileno(), _CACHED_BYTES, 0, os.POSIX_FADV_DONTNEED)
             self.offset = size
 
     def checkpoint(self) -> None:
