@@ -50,11 +50,8 @@ def plan_calls(job: EditingJob) -> list[list[int]]:
 
 
 def call(job: EditingJob, shard: list[int]) -> None:
-    inputs, folder, partials = (
-        open_inputs(job),
-        job.shard_folders("count")[shard[0]],
-        Partials(job, shard[1:]),
-    )
+    number, *key_range = shard
+    inputs, folder, partials = open_inputs(job), job.shard_folders("count")[number], Partials(job, key_range)
     pools = [pool for pool in list_pools(job) if not pool.is_control]
     calls = [_call_sample(job, folder, pool, inputs.reference) for pool in pools]
     called_anywhere = np.unique(np.concatenate([each.called_keys for each in calls]))

@@ -15,11 +15,10 @@ from models.editing.survey import Survey
 from models.errors import InputError
 from models.formats.bases import C
 from models.formats.inputs import ReadShard, open_inputs
-from models.formats.one_pass import Pass
 from models.job import Job
 from models.pileup.columns import CALLS
 from models.pileup.counts import count_batches, count_substitutions
-from models.pileup.partial import KeyRange, Partials, PartialWriter, plan_sums
+from models.pileup.partial import KeyRange, Partials, PartialWriter, pass_step, plan_sums
 from models.pileup.sites import SiteCounts
 from models.pileup.store import counts_at, load_sites, save_sites, stored_site_count
 from models.pileup.stream import Batch, Pileup
@@ -67,21 +66,13 @@ def learn(job: EditingJob, number: int) -> None:
 
 
 def count_reads(job: EditingJob, shard: ReadShard) -> None:
-    inputs = open_inputs(job)
-    reads, kept = Pass(inputs, shard), PartialWriter(job.folder)
-    for pool in list_pools(job):
-        names = [sample.name for sample in pool.samples]
-        if any(map(reads.holds, names)):
-            pileup = Pileup(
-                reads.records(names),
-                inputs.reference,
-                [C],
-                job.params.min_mapping_quality,
-                need_qualities=True,
-            )
-            _count_pool(job, pool, pileup, kept)
-    reads.save_totals(job.folder)
-    kept.close()
+    quality = job.params.min_mapping_quality
+    with pass_step(job, shard) as (reads, kept):
+        for pool in list_pools(job):
+            names = [sample.name for sample in pool.samples]
+            if any(map(reads.holds, names)):
+                pileup = Pileup(reads.records(names), reads.reference, [C], quality, need_qualities=True)
+                _count_pool(job, pool, pileup, kept)
 
 
 def sum_counts(job: EditingJob, keys: KeyRange) -> None:

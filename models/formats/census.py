@@ -24,7 +24,7 @@ class Census(NamedTuple):
 def take_census(records: Records, name: str, contig_count: int) -> Census:
     core, extents = records.core, measure_extents(records)
     flags, tids, starts = core["flag"], core["contig"], core["start"].astype(np.int64)
-    has_place, has_bases = (tids >= 0) & (starts >= 0) & (core["operations"] > 0), core["length"] > 0
+    has_place, has_bases = records.has_place, core["length"] > 0
     is_placed = has_place & has_bases & (flags & (SKIPPED_FLAGS ^ SUPPLEMENTARY) == 0)
     if np.any((tids >= contig_count) | (tids < -1) | is_placed & (extents.query_length != core["length"])):
         raise damaged(name)

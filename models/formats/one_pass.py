@@ -31,12 +31,12 @@ class Pass:
     """Over one shard. All of it must be read before the totals are saved."""
 
     def __init__(self, inputs: Inputs, shard: ReadShard) -> None:
-        self._inputs = inputs
+        self._files, self.reference = inputs.files, inputs.reference
         self._pieces: dict[str, ReadShard] = {}
         for piece in shard:
             self._pieces.setdefault(inputs.files[piece[0]].sample, []).append(piece)
         self._totals: dict[int, np.ndarray] = {}
-        self._lengths = np.append(inputs.reference.lengths, 0)  # the last: of a contig that it lacks
+        self._lengths = np.append(self.reference.lengths, 0)  # the last: of a contig that it lacks
 
     def holds(self, sample: str) -> bool:
         return sample in self._pieces
@@ -54,7 +54,7 @@ class Pass:
     def _read(self, piece: list[int], batch_bytes: int) -> Iterator[tuple[Place, Records]]:
         """Each batch with the place of its last record, in the order of the file."""
         number, start, end = piece
-        bam, totals = self._inputs.files[number], np.zeros(len(FATES) + 1, np.int64)
+        bam, totals = self._files[number], np.zeros(len(FATES) + 1, np.int64)
         for records in read_records(bam.path, bam.name, [(start, end)], batch_bytes):
             census = take_census(records, bam.name, len(bam.contig_of))
             totals += [*census.fates, census.bases.sum()]

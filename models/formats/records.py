@@ -79,6 +79,10 @@ class Records(NamedTuple):
         return self.quality_starts + self.core["length"]
 
     @property
+    def has_place(self) -> np.ndarray:
+        return (self.core["contig"] >= 0) & (self.core["start"] >= 0) & (self.core["operations"] > 0)
+
+    @property
     def has_qualities(self) -> np.ndarray:
         return self.data.take(self.quality_starts, mode="clip") != NO_QUALITY
 

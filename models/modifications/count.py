@@ -7,17 +7,16 @@ from itertools import product
 from pathlib import Path
 
 from models.errors import InputError
-from models.formats.inputs import ReadShard, open_inputs
+from models.formats.inputs import ReadShard
 from models.formats.modification_declarations import MODIFICATIONS, Modification
 from models.formats.one_pass import Pass
-from models.formats.reference import Reference
 from models.job import Job
 from models.modifications.kind import COUNT, ModificationParameters
 from models.modifications.occupancy import Calls
 from models.modifications.tags import BINS, CallCounter, NewModification
 from models.pileup.columns import CALLS
 from models.pileup.counts import count_batches, sum_sites
-from models.pileup.partial import KeyRange, Partials, PartialWriter, plan_sums, total_tallies
+from models.pileup.partial import KeyRange, Partials, PartialWriter, pass_step, plan_sums, total_tallies
 from models.pileup.sites import FLANK, SiteCounts
 from models.pileup.store import load_sites, save_sites
 from models.pileup.stream import Pileup
@@ -28,23 +27,18 @@ _SITES_PER_SHARD = 250_000
 
 
 def count_reads(job: Job[ModificationParameters], shard: ReadShard) -> None:
-    inputs = open_inputs(job)
-    reads, kept = Pass(inputs, shard), PartialWriter(job.folder)
-    for sample in job.samples:
-        if reads.holds(sample.name):
-            _count_sample(job, inputs.reference, reads, sample, kept)
-    reads.save_totals(job.folder)
-    kept.close()
+    with pass_step(job, shard) as (reads, kept):
+        for sample in job.samples:
+            if reads.holds(sample.name):
+                _count_sample(job, reads, sample, kept)
 
 
-def _count_sample(
-    job: Job[ModificationParameters], reference: Reference, reads: Pass, sample: Sample, kept: PartialWriter
-) -> None:
+def _count_sample(job: Job[ModificationParameters], reads: Pass, sample: Sample, kept: PartialWriter) -> None:
     """Only the reads tell which models called them, so the count starts again when they show another."""
     names: dict[Modification, str] = {}
     while True:
         counter, bases = CallCounter(list(names)), sorted({"ACGT".index(each.base) for each in names})
-        pileup = Pileup(reads.records([sample.name]), reference, bases, job.params.min_mapping_quality)
+        pileup = Pileup(reads.records([sample.name]), reads.reference, bases, job.params.min_mapping_quality)
         try:
             for sites in count_batches(pileup, 0, counter.extra_columns, counter):
                 for modification, name in names.items():

@@ -42,9 +42,9 @@ def sum_sites(counted: Iterable[SiteCounts], min_depth: int = 1) -> SiteCounts:
 
 
 def count_substitutions(batch: Batch) -> np.ndarray:
-    """[reference base, call] over the columns of the reads that the batch owns."""
+    """[reference base, call] over the columns of the batch's reads."""
     ones, twos = np.zeros(CALLS**2, np.int64), np.zeros((CALLS**2, 256), np.int32)
-    _count_substitutions(batch.columns, np.flatnonzero(batch.owned), ones, twos.ravel())
+    _count_substitutions(batch.columns.reference, batch.columns.call, ones, twos.ravel())
     return (ones + twos.sum(axis=0)[: CALLS**2] + twos.sum(axis=1)).reshape(CALLS, CALLS)
 
 
@@ -85,16 +85,11 @@ def _add_rows(total: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> None:
 
 
 @kernel()
-def _count_substitutions(columns: Columns, reads: np.ndarray, ones: np.ndarray, twos: np.ndarray) -> None:
+def _count_substitutions(reference: np.ndarray, call: np.ndarray, ones: np.ndarray, twos: np.ndarray) -> None:
     """Columns are counted two at once, with a byte for each."""
-    for read in reads:
-        first, last = columns.column_borders[read], columns.column_borders[read + 1]
-        if (last - first) % 2:
-            last -= 1
-            ones[columns.reference[last] * CALLS + columns.call[last]] += 1
-        reference, call = (
-            columns.reference[first:last].view(np.uint16),
-            columns.call[first:last].view(np.uint16),
-        )
-        for two in range(len(call)):
-            twos[np.uint32(reference[two] * CALLS + call[two])] += 1
+    odd = len(call) % 2
+    if odd:
+        ones[reference[-1] * CALLS + call[-1]] += 1
+    references, calls = reference[: len(call) - odd].view(np.uint16), call[: len(call) - odd].view(np.uint16)
+    for two in range(len(calls)):
+        twos[np.uint32(references[two] * CALLS + calls[two])] += 1

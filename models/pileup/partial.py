@@ -5,12 +5,15 @@ the second sums those partial counts over a range of sites.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from models.formats.inputs import ReadShard, open_inputs
+from models.formats.one_pass import Pass
 from models.formats.roles import PASS
 from models.job import Job
 from models.pileup.counts import sum_sites
@@ -64,6 +67,15 @@ class PartialWriter:
                 work = np.cumsum(1 + sites.depth / _READS_PER_WORK)
                 self._marks.append(sites.key[work.searchsorted(np.arange(0, work[-1], _WORK_PER_MARK))])
         self._held, self._held_bytes = {}, 0
+
+
+@contextmanager
+def pass_step(job: Job[Any], shard: ReadShard) -> Iterator[tuple[Pass, PartialWriter]]:
+    """The shard's records, and where their counts go. Both are saved if the step ends well."""
+    reads, kept = Pass(open_inputs(job), shard), PartialWriter(job.folder)
+    yield reads, kept
+    reads.save_totals(job.folder)
+    kept.close()
 
 
 def plan_sums(job: Job[Any], sites_per_shard: int) -> list[KeyRange]:

@@ -126,11 +126,7 @@ def primary_records(bam: PreparedBam, offset_ranges: Sequence[tuple[int, int]]) 
     for records in read_records(bam.path, bam.name, offset_ranges):
         core = records.core
         aligned = records.select(
-            (core["flag"] & SKIPPED_FLAGS == 0)
-            & (core["contig"] >= 0)
-            & (core["start"] >= 0)
-            & (core["length"] > 0)
-            & (core["operations"] > 0)
+            (core["flag"] & SKIPPED_FLAGS == 0) & records.has_place & (core["length"] > 0)
         )
         if len(aligned.core):
             aligned.core["contig"] = bam.contig_of[aligned.core["contig"]]

@@ -1,15 +1,13 @@
 """The stage that fits the folds of deep sites side by side. A shallow site's are not worth a step each."""
 
-import json
 from collections.abc import Sequence
 
-import numpy as np
-from safetensors import safe_open
-from safetensors.numpy import save_file
+from pydantic import BaseModel
 
+from models.formats.detect import InputFile
 from models.job import Job
 from models.learn.classifier import Classifier
-from models.learn.model_file import ArrayReader
+from models.learn.model_file import MemberType, open_arrays, read_metadata, save_model
 from models.psi.collect import load_standards, read_counts
 from models.psi.fit import can_train, fit_fold
 from models.psi.kind import FIT_FOLDS, TrainParameters
@@ -17,6 +15,10 @@ from models.psi.metadata import FOLDS
 
 _DEEP_READS = 5000
 _CLASSIFIER_FILE = "classifier.safetensors"
+
+
+class _Fold(BaseModel):
+    members: list[MemberType]
 
 
 def deep_sites(job: Job[TrainParameters]) -> list[str]:
@@ -31,15 +33,16 @@ def fit(job: Job[TrainParameters], shard: tuple[str, int]) -> None:
     (site, fold), name = shard, job.params.classifier
     if (reads := load_standards(job, site)) and can_train(name, reads.features, reads.labels):
         classifier = fit_fold(name, reads.features, reads.labels, job.params.seed, fold)
-        arrays = {key: np.ascontiguousarray(array) for key, array in classifier.arrays().items()}
-        save_file(arrays, job.folder / _CLASSIFIER_FILE, {"members": json.dumps(classifier.member_types)})
+        fitted = _Fold(members=classifier.member_types)
+        save_model(job.folder / _CLASSIFIER_FILE, FIT_FOLDS.name, fitted, classifier.arrays())
 
 
 def load_fitted(job: Job[TrainParameters], deep_number: int, features: int) -> Sequence[Classifier]:
     """Of the site with this place among the `deep_sites`."""
     classifiers = []
     for folder in job.shard_folders(FIT_FOLDS.name)[deep_number * FOLDS :][:FOLDS]:
-        with safe_open(folder / _CLASSIFIER_FILE, "numpy") as stored:
-            members = json.loads(stored.metadata()["members"])
-            classifiers.append(Classifier.read(ArrayReader(stored), members, features))
+        file = InputFile.from_path(folder / _CLASSIFIER_FILE)
+        members = read_metadata(file, FIT_FOLDS.name, _Fold).members
+        with open_arrays(file) as arrays:
+            classifiers.append(Classifier.read(arrays, members, features))
     return classifiers

@@ -1,4 +1,4 @@
-"""The stages of `psi-detect`: count bases by region, then learn the background and test every site."""
+"""The stages of `psi-detect`: count bases by site, then learn the background and test every site."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,10 +10,9 @@ import polars as pl
 from models.errors import InputError
 from models.formats.bases import C, T
 from models.formats.inputs import Inputs, ReadShard, open_inputs
-from models.formats.one_pass import Pass
 from models.job import Job
 from models.pileup.counts import count_batches, sum_sites
-from models.pileup.partial import KeyRange, Partials, PartialWriter, plan_sums, total_tallies
+from models.pileup.partial import KeyRange, Partials, pass_step, plan_sums, total_tallies
 from models.pileup.sites import SiteCounts
 from models.pileup.store import counts_at, load_sites, place_columns, save_sites
 from models.pileup.stream import Pileup
@@ -33,22 +32,20 @@ _CONTEXT_NAMES = pl.Series(
 
 
 def count_reads(job: Job[DetectParameters], shard: ReadShard) -> None:
-    inputs, params = open_inputs(job), job.params
-    reads, kept = Pass(inputs, shard), PartialWriter(job.folder)
-    for number, sample in enumerate(job.samples):
-        if reads.holds(sample.name):
+    with pass_step(job, shard) as (reads, kept):
+        for number, sample in enumerate(job.samples):
+            if not reads.holds(sample.name):
+                continue
             pileup = Pileup(
                 reads.records([sample.name]),
-                inputs.reference,
+                reads.reference,
                 (T,),
-                params.min_mapping_quality,
+                job.params.min_mapping_quality,
                 with_supplementary=True,  # other bases of a read, and often another molecule
             )
-            for sites in count_batches(pileup, params.min_base_quality):
+            for sites in count_batches(pileup, job.params.min_base_quality):
                 kept.add(str(number), sites)
             kept.tallies[sample.name] = pileup.tally
-    reads.save_totals(job.folder)
-    kept.close()
 
 
 def plan_count(job: Job[DetectParameters]) -> list[KeyRange]:
