@@ -67,21 +67,20 @@ def extraction(folder: Path) -> None:
     report("  peak memory", ours.peak_mb, "MB", at_most=1000)
     report_rate("  samtools mpileup", workload, peer.cpu_s)
     report("  against samtools mpileup", peer.cpu_s / pass_s, "×", at_least=1.5)
-    default_job("real reads on copied contigs", workload, with_peer=True)
+    default_job("real reads on copied contigs", workload)
     workload = lay_tiles(folder / "curlcakes", [tile._replace(copies=1055)])
     peak_mb = extract(workload.bam, workload.fasta).peak_mb
     report("extraction at 1,000 M bases, peak memory", peak_mb, "MB", at_most=1000)
 
 
-def default_job(name: str, workload: Workload, with_peer: bool) -> None:
+def default_job(name: str, workload: Workload) -> None:
     ours = whole_job(workload.bam, workload.fasta, repeats=2)
     report_rate(f"whole job, {name}", workload, ours.cpu_s)
     report("  peak memory", ours.peak_mb, "MB", at_most=1500)
-    if with_peer:
-        options = ["-B", "-I", "-Q0", "-d1000000", "-Ou", "-f", workload.fasta, workload.bam]
-        peer = measure(["bcftools", "mpileup", *options], repeats=2)
-        report_rate("  bcftools mpileup", workload, peer.cpu_s)
-        report("  against bcftools mpileup, start-up included", peer.cpu_s / ours.cpu_s, "×", at_least=3)
+    options = ["-B", "-I", "-Q0", "-d1000000", "-Ou", "-f", workload.fasta, workload.bam]
+    peer = measure(["bcftools", "mpileup", *options], repeats=2)
+    report_rate("  bcftools mpileup", workload, peer.cpu_s)
+    report("  against bcftools mpileup, start-up included", peer.cpu_s / ours.cpu_s, "×", at_least=3)
 
 
 def sized(tile: Tile, bases: int) -> Tile:
@@ -94,11 +93,11 @@ def main(folder: Path) -> None:
     deep = amplicon(folder, 1000)
     for bases in (200_000_000, 1_000_000_000):
         workload = lay_tiles(folder / "deep", [sized(deep, bases)])
-        default_job("simulated amplicons at depth 10,000", workload, with_peer=True)
+        default_job("simulated amplicons at depth 10,000", workload)
     genes, deep_gene = transcriptome(folder), amplicon(folder, 500)._replace(repeats=10)
     for bases in (150_000_000, 950_000_000):
         workload = lay_tiles(folder / "wide", [sized(genes, bases), deep_gene])
-        default_job("simulated transcriptome, one gene at 100,000", workload, bases < 5 * 10**8)
+        default_job("simulated transcriptome, one gene at 100,000", workload)
 
 
 if __name__ == "__main__":
